@@ -1,0 +1,39 @@
+"""Analyze, quantize, prune, verify and gate ONNX, TensorFlow and TFLite models."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from slim.errors import GuardError, InputError, NativeError, SlimError
+
+# ONNX Runtime reads this when it is imported; its wheel reports usage otherwise.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+if TYPE_CHECKING:
+    from slim.api.analyze import analyze
+    from slim.api.check import check
+    from slim.api.profile import profile
+    from slim.api.prune import prune
+    from slim.api.quantize import quantize
+    from slim.api.verify import verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "GuardError",
+    "InputError",
+    "NativeError",
+    "SlimError",
+    "analyze",
+    "check",
+    "profile",
+    "prune",
+    "quantize",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a verb on first use, so that one command never pays for another's libraries."""
+    if name not in __all__:
+        raise AttributeError(f"module 'slim' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"slim.api.{name}"), name)

@@ -1,0 +1,1 @@
+"""What a model costs, worked out without running it."""

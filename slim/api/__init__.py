@@ -1,0 +1,1 @@
+"""The verbs, one per module. Each returns a frozen record."""

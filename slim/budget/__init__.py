@@ -1,0 +1,1 @@
+"""The release gate: limits, baselines and verdicts."""

@@ -1,0 +1,1 @@
+"""Reading, patching, running and writing each native format."""

@@ -1,0 +1,1 @@
+"""TFLite models, run in LiteRT or TFLite Micro."""

@@ -1,0 +1,1 @@
+"""Kernel selections for reduced runtimes, and audits of built binaries."""

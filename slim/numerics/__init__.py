@@ -1,0 +1,1 @@
+"""Quantization arithmetic: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""From users' data to input batches."""

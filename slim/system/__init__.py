@@ -1,0 +1,1 @@
+"""Processes, files and progress: what keeps a fault from costing the user anything."""

@@ -1,0 +1,1 @@
+"""Making a model smaller: pruning and quantization, decided on the neutral view."""

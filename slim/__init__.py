@@ -12,6 +12,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from slim.api.analyze import analyze
     from slim.api.check import check
+    from slim.api.kernels import kernels
     from slim.api.profile import profile
     from slim.api.prune import prune
     from slim.api.quantize import quantize
@@ -25,6 +26,7 @@ __all__ = [
     "SlimError",
     "analyze",
     "check",
+    "kernels",
     "profile",
     "prune",
     "quantize",

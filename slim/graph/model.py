@@ -31,6 +31,8 @@ class RunOptions:
     """Tensors of the main graph to return besides the outputs, constant-valued ones included."""
     provider: str | None = None
     """An ONNX Runtime execution provider, or "micro" for TFLite Micro; None for the default CPU runtime."""
+    taps_only: bool = False
+    """Load and run only what the taps need. They depend on no input, so `run({})` returns just them."""
 
 
 class Runner(Protocol):

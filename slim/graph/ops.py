@@ -1,5 +1,6 @@
 """What algorithms may assume of an op. Each format holds a table from op name to `OpFacts`."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -57,6 +58,8 @@ class OpFacts:
     """The runtime may write the output over an input of equal size that has no later reader."""
     passes_scale: bool = False
     """f(s * x) = s * f(x) for s > 0 that varies only along an axis outside `Node.axes`."""
+    varies_within: tuple[float, float] = (-math.inf, math.inf)
+    """Beyond these inputs, an elementwise function is as good as constant."""
 
 
 OPAQUE = OpFacts(Kind.OPAQUE)

@@ -91,6 +91,8 @@ class View:
     """The runtime executes nodes in the order in which they are stored."""
     unbound_dims: tuple[str, ...] = field(default=())
     """Free input dimensions that were given no size, each as the option that would bind it."""
+    qdq_ops: frozenset[str] = frozenset()
+    """Ops that the runtime fuses with the DEQUANTIZE nodes before and the QUANTIZE nodes after them."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

@@ -30,6 +30,8 @@ class Constant:
     """A dense, possibly read-only array of the tensor's shape; a view of the file where it can be."""
     storage: object = None
     """Equal for tensors that share one stored buffer; None for a tensor with a buffer of its own."""
+    is_parameter: bool | None = None
+    """Whether the source framework counts it as a parameter; None where the format does not say."""
 
 
 @dataclass(frozen=True, slots=True)

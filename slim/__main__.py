@@ -1,0 +1,3 @@
+from slim.cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""A document as GitHub-flavoured Markdown, for a pull request or a job summary."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from slim.report.cells import numeric_columns, on_screen, text_of
+from slim.report.document import Cell, Document, Facts, Notes, Section, Table
+
+# An underscore inside a word is no markup, and tensor names are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=[\s-]|$)")
+
+
+def render(document: Document) -> str:
+    blocks = [f"## {_escaped(document.title)}"]
+    for section in document.sections:
+        if body := _body(section):
+            blocks += [f"### {_escaped(section.title)}", body] if section.title else [body]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _body(section: Section) -> str:
+    if isinstance(section, Facts):
+        return "\n".join(f"- {_item(name)}: {_escaped(cell)}" for name, cell in section.rows)
+    if isinstance(section, Notes):
+        return "\n".join(f"- {_item(line)}" for line in section.lines if line.strip())
+    if isinstance(section, Table):
+        rows, rest = on_screen(section)
+        if rows:
+            return f"{_table(section.columns, numeric_columns(section), rows)}\n\n{rest}".rstrip()
+    return ""
+
+
+def _table(columns: Sequence[str], to_right: Sequence[bool], rows: Iterable[Sequence[Cell]]) -> str:
+    rule = ["--:" if right else ":--" for right in to_right]
+    lines = [map(_escaped, columns), rule, *(map(_escaped, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _item(text: str) -> str:
+    return _LIST_MARKER.sub(r"\1\\\2", _escaped(text))
+
+
+def _escaped(cell: Cell) -> str:
+    return html.escape(_MARKUP.sub(r"\\\g<0>", text_of(cell).strip()), quote=False)

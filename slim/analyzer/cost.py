@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from slim.analyzer.execution import loop_spans
 from slim.analyzer.memory import why_unknown
 from slim.graph import Graph, Kind, Node, View
 
@@ -44,19 +43,18 @@ def model_cost(view: View) -> Cost:
 def _graph_cost(graph: Graph, view: View, done: dict[int, Cost]) -> Cost:
     if id(graph) in done:
         return done[id(graph)]
-    in_loop = {at for start, end in loop_spans(graph.nodes) for at in range(start, end + 1)}
     known, reason = 0, None
-    for at, node in enumerate(graph.nodes):
+    for node in graph.nodes:
         macs = node_macs(node, view)
         if macs is None:
             macs, reason = 0, reason or _why_uncounted(node, view)
         if node.subgraphs:
             costs = [_graph_cost(subgraph, view, done) for subgraph in node.subgraphs]
-            macs += max(cost.known_macs for cost in costs) * (1 if node.repeats is None else node.repeats)
+            macs += max(cost.known_macs for cost in costs)
             reason = reason or next((cost.unknown_reason for cost in costs if cost.unknown_reason), None)
-        if macs and (node.repeats is None or at in in_loop):
+        if macs and node.repeats is None:
             reason = reason or f"how often the loop at {node.name!r} repeats is known only while it runs"
-        known += macs
+        known += macs * (1 if node.repeats is None else node.repeats)
     done[id(graph)] = Cost(None if reason else known, known, reason)
     return done[id(graph)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from slim.graph import Kind, Node, Tensor, View
+from slim.graph import Constant, Kind, Node, Tensor, View
 
 _SMALL_INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16))
 
@@ -19,14 +19,16 @@ def parameters(view: View) -> list[Tensor]:
     return distinct(
         tensor
         for name, tensor in view.tensors.items()
-        if tensor.constant
-        and tensor.shape
-        and (name in uses or name not in read)
-        and _holds_weights(tensor, uses.get(name))
+        if tensor.constant and _is_parameter(tensor, tensor.constant, uses.get(name), name in read)
     )
 
 
-def _holds_weights(tensor: Tensor, reader: Node | None) -> bool:
+def _is_parameter(tensor: Tensor, constant: Constant, reader: Node | None, is_read: bool) -> bool:
+    """`reader` takes the tensor for its values."""
+    if constant.is_parameter is not None:
+        return constant.is_parameter
+    if not tensor.shape or (is_read and reader is None):
+        return False
     if "float" in tensor.dtype or tensor.dtype in _SMALL_INTEGERS or tensor.quantization:
         return True
     # Wider integers are indices, unless they are the bias of an integer layer.

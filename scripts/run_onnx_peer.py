@@ -1,0 +1,74 @@
+"""Quantize one ONNX model with one peer tool. benchmark_onnx.py runs this in the peers' environment.
+
+python scripts/run_onnx_peer.py PEER MODEL CALIBRATION.npz OUTPUT
+"""
+
+import os
+import sys
+from functools import partial
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["NNCF_CI"] = "1"
+
+import numpy as np
+
+Samples = list[dict[str, np.ndarray]]
+
+
+def is_text(samples: Samples) -> bool:
+    return any(array.dtype.kind == "i" for array in samples[0].values())
+
+
+def onnxruntime(model: str, samples: Samples, output: str, tuned: bool) -> None:
+    """Tuned is per-channel with reduce_range: static with uint8 activations, or dynamic for text."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        remaining = iter(samples)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.remaining, None)
+
+    options = {"per_channel": True, "reduce_range": True}
+    if not tuned:
+        quantization.quantize_static(model, output, Reader())
+    elif is_text(samples):
+        quantization.quantize_dynamic(model, output, **options)
+    else:
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(model, output, Reader(), activation_type=unsigned, **options)
+
+
+def nncf(model: str, samples: Samples, output: str, tuned: bool) -> None:
+    """Tuned is the mixed preset with the overflow fix, and transformer mode for text."""
+    import nncf
+    import onnx
+
+    options = {}
+    if tuned:
+        options = {
+            "preset": nncf.QuantizationPreset.MIXED,
+            "model_type": nncf.ModelType.TRANSFORMER if is_text(samples) else None,
+            "advanced_parameters": nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
+        }
+    data = nncf.Dataset(samples)
+    onnx.save(nncf.quantize(onnx.load(model), data, subset_size=len(samples), **options), output)
+
+
+PEERS = {
+    "ort": partial(onnxruntime, tuned=False),
+    "ort-tuned": partial(onnxruntime, tuned=True),
+    "nncf": partial(nncf, tuned=False),
+    "nncf-tuned": partial(nncf, tuned=True),
+}
+
+
+def read_samples(path: str) -> Samples:
+    arrays = {name: array for name, array in np.load(path).items() if name != "labels"}
+    count = len(next(iter(arrays.values())))
+    return [{name: array[at : at + 1] for name, array in arrays.items()} for at in range(count)]
+
+
+if __name__ == "__main__":
+    peer, model, calibration, output = sys.argv[1:]
+    PEERS[peer](model, read_samples(calibration), output)

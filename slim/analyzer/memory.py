@@ -29,12 +29,14 @@ class ActivationMemory:
     weight_bytes: int | None
     """Weights as kernels read them: dequantized or transposed copies in place of what is stored."""
     unknown_reason: str | None
-    steps: tuple[Node, ...]
+    steps: tuple[str, ...]
+    """The nodes that run, in order."""
     live_bytes: tuple[int, ...]
     """Per step, without the tensors of unknown size."""
     peak_node: str | None
-    peak_tensors: tuple[Tensor, ...]
-    """Largest first."""
+    peak_tensors: tuple[str, ...]
+    tensors: tuple[str, ...]
+    """The first tensor in each buffer."""
     placements: tuple[Placement, ...]
 
 
@@ -46,7 +48,6 @@ def activation_memory(view: View) -> ActivationMemory:
     at_peak = [
         item for item in timeline.buffers if item.bytes and item.first_step <= peak_step <= item.last_step
     ]
-    at_peak.sort(key=lambda buffer: -(buffer.bytes or 0))
 
     planned = micro_lifetimes(view) if view.follows_file_order else timeline
     activations = [view.tensors[buffer.name] for buffer in timeline.buffers if buffer.bytes is None]
@@ -71,10 +72,11 @@ def activation_memory(view: View) -> ActivationMemory:
         state_bytes=total(tensor.bytes for tensor in state),
         weight_bytes=total(map(_loaded_bytes, weights)),
         unknown_reason=why_unknown(unsized[0], view) if unsized else None,
-        steps=tuple(timeline.steps),
+        steps=tuple(node.name for node in timeline.steps),
         live_bytes=tuple(live_bytes),
         peak_node=timeline.steps[peak_step].name if timeline.steps and peak else None,
-        peak_tensors=tuple(view.tensors[buffer.name] for buffer in at_peak),
+        peak_tensors=tuple(buffer.name for buffer in at_peak),
+        tensors=tuple(buffer.name for buffer in timeline.buffers),
         placements=placements,
     )
 

@@ -1,0 +1,58 @@
+"""`slim.analyze`: what models cost, worked out without running them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from slim.analyzer.analysis import Request, analyze_model, side_by_side
+from slim.analyzer.records import Analysis, SideBySide
+from slim.api.arguments import PathLike, SelectionArguments, selection_from
+from slim.formats.open import needs_isolation, open_model
+from slim.system.isolation import isolated
+from slim.system.units import parse_bytes
+
+
+def analyze(
+    *models: PathLike,
+    target: str | None = None,
+    memory: int | str | None = None,
+    layers: bool = False,
+    exact: bool = False,
+    **selection: Unpack[SelectionArguments],
+) -> Analysis | SideBySide:
+    """One model's figures, or those of several side by side; with none, the project's configured models.
+
+    `memory` is an amount of RAM to fit them into. `layers` adds a row for every node. `exact` reads every
+    weight of a large model for its gzip size and its duplicates, which are otherwise estimated.
+    """
+    memory_bytes = None if memory is None else parse_bytes(memory)
+    chosen = selection_from(selection)
+    jobs = [(Path(model), Request(chosen, target, memory_bytes, layers, exact)) for model in models]
+    if not models:
+        from slim.budget.config import configured_models
+
+        jobs = [
+            (
+                item.path,
+                Request(
+                    chosen if selection else item.selection,
+                    target or item.target,
+                    memory_bytes,
+                    layers,
+                    exact,
+                ),
+            )
+            for item in configured_models()
+        ]
+    analyses = (
+        isolated(_analyze_all, jobs) if any(needs_isolation(path) for path, _ in jobs) else _analyze_all(jobs)
+    )
+    return analyses[0] if len(analyses) == 1 else side_by_side(analyses, memory_bytes)
+
+
+def _analyze_all(jobs: Sequence[tuple[Path, Request]]) -> list[Analysis]:
+    return [analyze_file(path, request) for path, request in jobs]
+
+
+def analyze_file(path: Path, request: Request) -> Analysis:
+    return analyze_model(open_model(path, request.selection), request)

@@ -91,6 +91,8 @@ class View:
     """The runtime executes nodes in the order in which they are stored."""
     unbound_dims: tuple[str, ...] = field(default=())
     """Free input dimensions that were given no size, each as the option that would bind it."""
+    constant_ops: Mapping[str, int] = field(default_factory=dict)
+    """Counts of the file's ops that only hold a constant, and so are tensors here instead of nodes."""
     qdq_ops: frozenset[str] = frozenset()
     """Ops that the runtime fuses with the DEQUANTIZE nodes before and the QUANTIZE nodes after them."""
 

@@ -1,0 +1,109 @@
+"""Reads a model as a small skeleton whose large tensors point into the mapped files."""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from slim.errors import InputError
+from slim.formats import wire
+from slim.formats.files import map_file, release
+from slim.formats.onnx import tensors
+from slim.formats.onnx.proto import pb
+from slim.formats.onnx.tensors import PAYLOAD_BYTES, PAYLOAD_KEY, Payload
+from slim.graph import limits
+
+# Packed float_data and double_data are byte for byte what raw_data would hold.
+_RAW_FIELDS = (tensors.RAW_DATA, 4, 10)
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    proto: pb.ModelProto
+    payloads: list[Payload]
+    side_files: tuple[Path, ...]
+
+
+def read(path: Path) -> Skeleton:
+    data = map_file(path)
+    payloads: list[Payload] = []
+
+    def lift(tensor: wire.Field) -> list[bytes]:
+        parts = list(wire.fields(data, tensor.body, tensor.end))
+        values = [part for part in parts if part.number in _RAW_FIELDS]
+        if len(values) != 1 or values[0].end - values[0].body < PAYLOAD_BYTES:
+            return [data[tensor.body : tensor.end]]
+        lifted = values[0]
+        rest = pb.TensorProto.FromString(data[tensor.body : lifted.start] + data[lifted.end : tensor.end])
+        tensors.point_to(rest, {PAYLOAD_KEY: len(payloads)})
+        payloads.append(Payload(data, lifted.body, lifted.end - lifted.body, path))
+        # The system maps far more than the few bytes read here, which would add up over many tensors.
+        release(data, 0, tensor.end)
+        return [rest.SerializeToString()]
+
+    pieces = wire.rewrite(data, tensors.SCHEMA, "model", lambda f: f.end - f.body > PAYLOAD_BYTES, lift)
+    proto = pb.ModelProto.FromString(b"".join(pieces))
+    if not proto.graph.output or (proto.ir_version >= 3 and not proto.opset_import):
+        raise ValueError("it lacks a graph with outputs, or an opset")
+
+    side_files = _SideFiles(path, payloads)
+    for tensor in tensors.all_tensors(proto):
+        limits.check_shape(path, tensor.name, tensor.dims)
+        if tensor.data_location == tensor.EXTERNAL and tensors.payload_index(tensor) is None:
+            side_files.attach(tensor)
+        expected, stored = tensors.dense_bytes(tensor), tensors.stored_bytes(tensor, payloads)
+        if expected not in (None, stored):
+            raise ValueError(f"tensor {tensor.name!r} has {stored:,} bytes for a shape of {expected:,}")
+    return Skeleton(proto, payloads, tuple(dict.fromkeys(file for file, _ in side_files.opened.values())))
+
+
+class _SideFiles:
+    """Maps each external data file once, and gives tensors that share bytes one payload."""
+
+    def __init__(self, model: Path, payloads: list[Payload]) -> None:
+        self._model, self._payloads = model, payloads
+        self._indices: dict[tuple[Path, int, int], int] = {}
+        self.opened: dict[str, tuple[Path, mmap.mmap]] = {}
+
+    def attach(self, tensor: pb.TensorProto) -> None:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        offset, length = int(entries.get("offset", 0)), tensors.dense_bytes(tensor)
+        if length is None or offset < 0 or int(entries.get("length", length)) not in (0, length):
+            raise ValueError(f"the external data of tensor {tensor.name!r} does not fit its shape")
+        file, data = self._open(entries.get("location", ""))
+        if offset + length > len(data):
+            raise InputError(
+                f"{file} has {len(data):,} bytes, but {self._model} reads it up to byte "
+                f"{offset + length:,}; download or export both again"
+            )
+        if length < PAYLOAD_BYTES:
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+            tensor.raw_data = data[offset : offset + length]
+            release(data, 0, len(data))
+            return
+        index = self._indices.setdefault((file, offset, length), len(self._payloads))
+        if index == len(self._payloads):
+            self._payloads.append(Payload(data, offset, length, file))
+        tensors.point_to(tensor, {PAYLOAD_KEY: index})
+
+    def _open(self, location: str) -> tuple[Path, mmap.mmap]:
+        if location not in self.opened:
+            file = _locate(self._model, location)
+            self.opened[location] = file, map_file(file)
+        return self.opened[location]
+
+
+def _locate(model: Path, location: str) -> Path:
+    # Hugging Face's cache links both the model and its side file into one folder of blobs.
+    folders = (model.parent.resolve(), model.resolve().parent)
+    file = model.parent / location
+    if not file.exists() and (folders[1] / location).exists():
+        file = folders[1] / location
+    if PureWindowsPath(location).anchor or not any(file.resolve().is_relative_to(f) for f in folders):
+        raise InputError(
+            f"{model} takes weights from {location!r}, which leads outside its folder; "
+            "slim reads side files only from there, so copy the file in or export the model again"
+        )
+    if not file.is_file() or file.stat().st_size == 0:
+        raise InputError(f"{model} keeps weights in {file}, which is missing or empty; copy it there too")
+    return file

@@ -46,6 +46,7 @@ def by_op(view: View, owned: Mapping[str, list[Tensor]]) -> tuple[OpSummary, ...
         )
         for op, nodes in groups.items()
     ]
+    rows += [OpSummary(op, count, (), 0, 0) for op, count in view.constant_ops.items() if count]
     return tuple(sorted(rows, key=lambda row: (-(row.macs or 0), -row.parameter_bytes, -row.count, row.op)))
 
 

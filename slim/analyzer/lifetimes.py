@@ -101,15 +101,17 @@ class _Timeline:
             raise InputError("the model's subgraphs call each other too often to follow; export it again")
         ends = dict(loop_spans(nodes))
         needed = {name for node in nodes for name in node.reads}.union(graph.outputs)
-        starts = {}
+        kept: dict[int, list[str]] = {}
         for at, node in enumerate(nodes):
             if at in ends:
-                starts[ends[at]] = at, len(self.steps)
+                # What a TensorFlow 1 loop reads from outside is needed again after its last node.
+                loop = nodes[at : ends[at] + 1]
+                kept[ends[at]] = [name for member in loop for name in member.inputs if name in self.holders]
             if node.subgraphs:
                 self._run_subgraphs(node)
             self._step(node, needed)
-            if at in starts:
-                self._keep_for_next_iteration(nodes[starts[at][0] : at + 1], starts[at][1])
+            if at in kept:
+                self.read(kept[at], len(self.steps) - 1)
 
     def _step(self, node: Node, needed: set[str]) -> None:
         step = len(self.steps)
@@ -141,10 +143,3 @@ class _Timeline:
                     self.create(name)
             self.run(graph)
             self.read(graph.outputs, len(self.steps) - 1)
-
-    def _keep_for_next_iteration(self, loop: Sequence[Node], first_step: int) -> None:
-        """What a TensorFlow 1 loop reads from outside is needed again after its last node."""
-        for node in loop:
-            for name in node.inputs:
-                if name in self.holders and self.holders[name].first_step < first_step:
-                    self.read([name], len(self.steps) - 1)

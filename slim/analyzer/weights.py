@@ -1,6 +1,5 @@
 """Questions that only the weights' values answer, asked without keeping those values in memory."""
 
-import mmap
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
@@ -11,7 +10,7 @@ from slim.numerics.scales import pair_partners
 
 _SMALLEST_DUPLICATE_BYTES = 256
 _CONFIRMED_BYTES = 32 << 20
-_BLOCK_VALUES = 1 << 19
+_BLOCK_VALUES = 1 << 20
 _SAMPLED_PER_AXIS = 5
 _SAMPLED_LAYER_BYTES = 1 << 16
 
@@ -41,13 +40,12 @@ def may_saturate(weight: Tensor, layer: Layer, limit: int, exact: bool) -> bool:
     if layer.layout[0] not in "OI" or "B" in layer.layout or layer.fan_in(weight.shape or ()) < 2:
         return False
     single = Layer(layer.input, layer.weight, layer.layout, layer.channel_axis)
-    for _, block in _blocks(weight.constant.load(), _SAMPLED_LAYER_BYTES):
+    for _, block in _blocks(weight, _SAMPLED_LAYER_BYTES):
         matrix = single.to_matrix(block)[0].astype(np.int16)
         partners = pair_partners(matrix.shape[1], int(np.prod(layer.kernel(block.shape))))
         is_paired = partners != np.arange(len(partners))
         is_over = bool((np.abs(matrix + matrix[:, partners])[:, is_paired] > limit).any())
         if is_over or not exact:
-            _release(block)
             return is_over
     return False
 
@@ -55,7 +53,12 @@ def may_saturate(weight: Tensor, layer: Layer, limit: int, exact: bool) -> bool:
 def _is_plain(tensor: Tensor) -> bool:
     """Stored as it is used, so that loading it copies nothing."""
     is_narrow = tensor.dtype in ("float32", "float16", "int32", "int16", "int8", "uint8")
-    return is_narrow and tensor.constant is not None and tensor.constant.stored_bytes == tensor.bytes
+    return (
+        is_narrow
+        and bool(tensor.shape)
+        and tensor.constant is not None
+        and tensor.constant.stored_bytes == tensor.bytes
+    )
 
 
 def _groups(tensors: list[Tensor], key: Callable[[Tensor], Hashable]) -> list[list[Tensor]]:
@@ -74,51 +77,46 @@ def _form(tensor: Tensor) -> Hashable:
     return tensor.dtype, frozenset(shape) if len(shape) == 2 else shape, tensor.quantization
 
 
-def _bits(tensor: Tensor) -> Array:
+def _bits(values: Array) -> Array:
     """As a matrix of unsigned integers."""
-    assert tensor.constant is not None
-    values = tensor.constant.load()
     return values.view(f"u{values.itemsize}").reshape(len(values), -1)
 
 
 def _sample(tensor: Tensor) -> tuple[int, ...]:
     """The values on a coarse grid, sorted so that a transposed copy gives the same."""
-    matrix = _bits(tensor)
+    assert tensor.constant is not None
+    matrix = _bits(tensor.constant.load())
     rows, columns = (
         [size * at // _SAMPLED_PER_AXIS for at in range(_SAMPLED_PER_AXIS)] for size in matrix.shape
     )
-    values = matrix[np.ix_(rows, columns)].ravel().tolist()
-    _release(matrix)
-    return tuple(sorted(values))
+    return tuple(sorted(matrix[np.ix_(rows, columns)].ravel().tolist()))
 
 
 def _fingerprint(tensor: Tensor) -> Hashable:
-    """u A v and v A u modulo 2**64, for random u and v: transposing A only swaps the two."""
-    matrix = _bits(tensor)
-    u, v = (
-        np.random.default_rng(seed).integers(1 << 63, size=max(matrix.shape), dtype=np.uint64)
-        for seed in (0, 1)
-    )
+    """u A v and v A u modulo 2**64, for scrambled u and v: transposing A only swaps the two."""
     sums = np.zeros(2, np.uint64)
-    for start, block in _blocks(matrix, _BLOCK_VALUES):
-        wide, rows = block.astype(np.uint64), slice(start, start + len(block))
-        sums += np.array([u[rows] @ (wide @ v[: wide.shape[1]]), v[rows] @ (wide @ u[: wide.shape[1]])])
+    for start, block in _blocks(tensor, _BLOCK_VALUES):
+        wide = _bits(block).astype(np.uint64)
+        rows, columns = np.arange(start, start + len(wide)), np.arange(wide.shape[1])
+        sums += np.array([_scrambled(rows, seed) @ (wide @ _scrambled(columns, 1 - seed)) for seed in (0, 1)])
     return frozenset(sums.tolist())
 
 
-def _blocks(values: Array, size: int) -> Iterator[tuple[int, Array]]:
-    """An even number of leading rows at a time, each with its position."""
-    step = 2 * max(size * len(values) // (2 * values.size), 1)
-    for start in range(0, len(values), step):
-        yield start, values[start : start + step]
-        _release(values)
+def _scrambled(positions: Array, seed: int) -> Array:
+    """A pseudo-random odd factor for each position."""
+    factors = (2 * positions + seed + 1).astype(np.uint64)
+    for _ in range(3):
+        factors *= np.uint64(0x9E3779B97F4A7C15)
+        factors ^= factors >> np.uint64(29)
+    return factors | np.uint64(1)
 
 
-def _release(values: Array) -> None:
-    """Gives back the pages of a mapped file, which would otherwise count as resident until the end."""
-    owner: object = values
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    # A writable map would lose its changes. Windows has no madvise, and trims such pages by itself.
-    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(owner, "madvise"):
-        owner.madvise(mmap.MADV_DONTNEED)
+def _blocks(tensor: Tensor, size: int) -> Iterator[tuple[int, Array]]:
+    """An even number of leading rows at a time, with their position.
+
+    Each is loaded anew, because a mapped file's pages are given back when their array is dropped.
+    """
+    assert tensor.constant is not None and tensor.shape and tensor.shape[0] and tensor.size
+    step = 2 * max(size * tensor.shape[0] // (2 * tensor.size), 1)
+    for start in range(0, tensor.shape[0], step):
+        yield start, tensor.constant.load()[start : start + step]

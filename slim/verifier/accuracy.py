@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,14 +69,19 @@ class Accuracy:
 
 
 def compare(
-    reference_batches: Iterable[Mapping[str, Array]],
-    candidate_batches: Iterable[Mapping[str, Array]],
+    reference_batches: Iterable[Feeds],
+    candidate_batches: Iterable[Feeds],
     labels: Array | None = None,
     feeds: Iterable[Feeds] | None = None,
 ) -> Accuracy:
     """Compare real-valued outputs by name. Each batch's `feeds` let it find a language model's perplexity."""
+    return compare_pairs(zip(reference_batches, candidate_batches, strict=True), labels, feeds)
+
+
+def compare_pairs(
+    pairs: Iterable[tuple[Feeds, Feeds]], labels: Array | None = None, feeds: Iterable[Feeds] | None = None
+) -> Accuracy:
     tallies: dict[str, _OutputTally] = {}
-    pairs = zip(reference_batches, candidate_batches, strict=True)
     for (reference, candidate), fed in zip(pairs, feeds or itertools.repeat({}), strict=False):
         for name, values in reference.items():
             if name not in tallies:
@@ -133,7 +138,8 @@ class _OutputTally:
         if reference.dtype.kind == "f":
             self._probability_axis = decisions.probability_axis(reference)
             self._class_axis = decisions.class_axis(self._name, reference, self._labels)
-        if self._labels is not None and (self._is_discrete or self._class_axis is not None):
+        are_indices = self._is_discrete and reference.dtype.kind in "biu"
+        if self._labels is not None and (are_indices or self._class_axis is not None):
             classes = None if self._class_axis is None else reference.shape[self._class_axis]
             self._label_tally = LabelTally(self._labels, classes)
 

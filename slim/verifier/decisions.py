@@ -65,12 +65,10 @@ class LabelTally:
     """Keeps four numbers per sample: each model's share of right answers, plain and with a label offset."""
 
     def __init__(self, labels: Array, classes: int | None) -> None:
-        is_one_hot = labels.ndim == 2 and labels.shape[1] == classes and np.allclose(labels.sum(1), 1)
-        self._labels = labels.argmax(1) if is_one_hot else labels
-        self._classes = classes
+        self._labels, self._classes = labels, classes
         self._shares: list[Array] = []
         self._seen = 0
-        self._fits = labels.dtype.kind != "f" or bool((self._labels % 1 == 0).all())
+        self._fits = True
 
     def add(self, before: Array, after: Array) -> None:
         """The next samples' decisions, one per sample or per position."""
@@ -81,10 +79,7 @@ class LabelTally:
         if not self._fits:
             return
         labels, decisions = labels.reshape(rows, -1), np.stack([before, after]).reshape(2, rows, -1)
-        if labels.dtype.kind in "OSUT" or decisions.dtype.kind in "OSUT":
-            right, counted = np.stack([decisions.astype(str) == labels.astype(str)] * 2), labels == labels
-        else:
-            right, counted = np.stack([decisions == labels, decisions - 1 == labels]), labels >= 0
+        right, counted = np.stack([decisions == labels, decisions == labels + 1]), labels >= 0
         kept = counted.any(1)  # negative labels mark padding
         self._shares.append((right & counted).sum(-1)[..., kept] / counted.sum(1)[kept])
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,12 +19,13 @@ class Latency:
     p90_ms: float
     p99_ms: float
     worst_ms: float
-    runs_ms: tuple[float, ...]
+    runs: int
+    runs_ms: tuple[float, ...] = field(repr=False)
 
 
 def summarize(runs_ms: Sequence[float]) -> Latency:
     median, p90, p99, worst = np.percentile(runs_ms, (50, 90, 99, 100)).tolist()
-    return Latency(median, p90, p99, worst, tuple(round(run, 6) for run in runs_ms))
+    return Latency(median, p90, p99, worst, len(runs_ms), tuple(runs_ms))
 
 
 def measure(
@@ -55,12 +56,11 @@ def measure(
 
 def speedup(before: Latency, after: Latency) -> Estimate:
     """How many times as fast `after` is, by medians. Rounds are resampled whole, so shared drift cancels."""
-    draws = np.random.default_rng(0).random((_RESAMPLES, max(len(before.runs_ms), len(after.runs_ms))))
+    draws = np.random.default_rng(0).random((_RESAMPLES, max(before.runs, after.runs)))
     tick = 1e-6  # a coarse clock can read no time at all
 
     def medians(latency: Latency) -> np.ndarray:
-        count = len(latency.runs_ms)
-        picks = (draws[:, :count] * count).astype(int)
+        picks = (draws[:, : latency.runs] * latency.runs).astype(int)
         return np.maximum(np.median(np.array(latency.runs_ms)[picks], axis=1), tick)
 
     low, high = np.percentile(medians(before) / medians(after), (2.5, 97.5)).tolist()

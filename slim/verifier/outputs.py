@@ -1,32 +1,29 @@
 """Running samples through a model in real values, whatever types its ports store."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from slim.graph import Array, Feeds, Model, Port, Quantization, Runner
-
-if TYPE_CHECKING:
-    from slim.samples.records import Samples
+from slim.samples.records import Batch, Samples
 
 Outputs = dict[str, Array]
 
 
-def run_samples(model: Model, runner: Runner, samples: "Samples") -> Iterator[Outputs]:
+def run_samples(model: Model, runner: Runner, samples: Samples) -> Iterator[Outputs]:
     """Real-valued outputs by port name, batch by batch."""
     for batch in samples.batches():
-        yield run_batch(model, runner, batch.feeds, batch.count)
+        results = runner.run(stored_feeds(model.inputs, batch.feeds))
+        yield without_padding(real_outputs(model, results), batch)
 
 
-def run_batch(model: Model, runner: Runner, feeds: Feeds, count: int) -> Outputs:
-    """The real-valued outputs of the first `count` rows; the others only fill a fixed batch."""
-    results = runner.run(stored_feeds(model.inputs, feeds))
-    rows = next((len(values) for values in feeds.values() if values.ndim), count)
-    outputs = {port.name: real_values(results[port.name], port.quantization) for port in model.outputs}
-    return {
-        name: values[:count] if values.shape[:1] == (rows,) else values for name, values in outputs.items()
-    }
+def real_outputs(model: Model, results: Feeds) -> Outputs:
+    return {port.name: real_values(results[port.name], port.quantization) for port in model.outputs}
+
+
+def without_padding(outputs: Outputs, batch: Batch) -> Outputs:
+    rows = (batch.count + batch.padding,)
+    return {name: x[: batch.count] if x.shape[:1] == rows else x for name, x in outputs.items()}
 
 
 def stored_feeds(ports: Sequence[Port], feeds: Feeds) -> Outputs:

@@ -1,0 +1,180 @@
+"""Two models side by side: size, memory, latency and accuracy."""
+
+import functools
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slim.analyzer.memory import activation_memory
+from slim.graph import Feeds, Model, Runner, RunOptions
+from slim.samples.records import Samples
+from slim.system import isolation, progress
+from slim.verifier import host, latency
+from slim.verifier.accuracy import Accuracy, compare_pairs
+from slim.verifier.intervals import Estimate
+from slim.verifier.latency import Latency
+from slim.verifier.metric import Metric, MetricScore, metric_score
+from slim.verifier.outputs import Outputs, without_padding
+from slim.verifier.pairing import StandIn, rearranged
+
+LARGE_BYTES = 1 << 30
+"""Two models that store more than this together are never loaded at the same time."""
+
+
+@dataclass(frozen=True)
+class ModelFigures:
+    path: Path
+    format: str
+    runtime: str
+    file_bytes: int
+    activation_peak_bytes: int | None
+    arena_bytes: int | None
+    memory_unknown_reason: str | None
+    process_peak_bytes: int | None
+    """Resident memory of a fresh process that loads and runs it, Python and the runtime included."""
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: ModelFigures
+    after: ModelFigures
+    size_ratio: float
+    speedup: Estimate
+    cpu: str
+    threads: int
+    samples: int
+    synthetic: bool
+    accuracy: Accuracy
+    metric: MetricScore | None
+    notes: tuple[str, ...]
+
+
+def compare_models(
+    before: Model,
+    after: Model,
+    samples: Samples,
+    *,
+    threads: int = 1,
+    seconds: float = 1.0,
+    metric: Metric | None = None,
+    accuracy: Accuracy | None = None,
+    reopen: Sequence[Callable[[], Model]] = (),
+) -> Comparison:
+    """`samples` fit `before`. A known `accuracy` saves running them again.
+
+    `reopen` holds a picklable function per model that opens it in a fresh process, to measure its memory.
+    """
+    sides = (StandIn(before, before), StandIn(before, after))
+    feeds = next(samples.batches()).feeds
+    calls = [side.calls(feeds) for side in sides]
+    peaks = [
+        isolation.in_fresh_process(_peak_memory, opener, call[0], threads)
+        for opener, call in zip(reopen, calls, strict=False)
+    ] or [None, None]
+    notes = [*samples.notes, *sides[1].notes]
+    runtimes: list[str] = []
+    latencies: list[Latency] = []
+    timed: list[Callable[[], object]] = []
+    in_turn = are_large(before, after)
+
+    def outputs(model: Model, side: StandIn, stored: list[Outputs]) -> Iterator[Outputs]:
+        runner = model.runner(RunOptions(threads))
+        runtimes.append(runner.runtime)
+        run_once = functools.partial(_run_all, runner, stored)
+        if in_turn:
+            latencies.extend(latency.measure([run_once], seconds / 2, min_rounds=5))
+        else:
+            timed.append(run_once)
+        for batch in samples.batches() if accuracy is None or metric else ():
+            yield without_padding(side.run(runner, batch.feeds), batch)
+
+    streams = map(outputs, (before, after), sides, calls)
+    total = -(-len(samples) // samples.batch_size)
+    pairs: Iterable[tuple[Outputs, Outputs]] = (
+        _aligned(*pair)
+        for pair in progress.track(side_by_side(*streams, in_turn=in_turn), "Comparing", total)
+    )
+    score = None
+    if metric or accuracy:
+        pairs = list(pairs)
+    if metric:
+        score = metric_score(*(metric(side, samples.raw_labels) for side in zip(*pairs, strict=True)))
+    accuracy = accuracy or compare_pairs(pairs, samples.labels, (batch.feeds for batch in samples.batches()))
+    if in_turn:
+        notes.append("The models are large, so they were loaded and timed one after the other.")
+    else:
+        latencies = latency.measure(timed, seconds)
+    if [x.shape[:1] for x in calls[0][0].values()] != [x.shape[:1] for x in calls[1][0].values()]:
+        notes.append(
+            f"The batch sizes differ; the second model is timed over {len(calls[1])} run(s) of its own."
+        )
+
+    first, second = map(_figures, (before, after), calls, runtimes, peaks, latencies)
+    return Comparison(
+        before=first,
+        after=second,
+        size_ratio=second.file_bytes / first.file_bytes,
+        speedup=latency.speedup(*latencies),
+        cpu=host.cpu_name(),
+        threads=threads,
+        samples=len(samples),
+        synthetic=samples.synthetic,
+        accuracy=accuracy,
+        metric=score,
+        notes=tuple(notes),
+    )
+
+
+def are_large(before: Model, after: Model) -> bool:
+    return before.stored_bytes() + after.stored_bytes() > LARGE_BYTES
+
+
+def side_by_side(
+    first: Iterator[Outputs], second: Iterator[Outputs], in_turn: bool
+) -> Iterator[tuple[Outputs, Outputs]]:
+    """Pairs of batches. `in_turn`, `first` goes to disk and frees its runner before `second` starts."""
+    if not in_turn:
+        yield from zip(first, second, strict=True)
+        return
+    with tempfile.TemporaryFile() as spool:
+        for outputs in first:
+            pickle.dump(outputs, spool, pickle.HIGHEST_PROTOCOL)
+        spool.seek(0)
+        for outputs in second:
+            yield pickle.load(spool), outputs
+
+
+def _aligned(reference: Outputs, candidate: Outputs) -> tuple[Outputs, Outputs]:
+    shared = {name: values for name, values in reference.items() if name in candidate}
+    return shared, {name: rearranged(candidate[name], values.shape) for name, values in shared.items()}
+
+
+def _run_all(runner: Runner, calls: list[Outputs]) -> None:
+    for feeds in calls:
+        runner.run(feeds)
+
+
+def _peak_memory(reopen: Callable[[], Model], feeds: Feeds, threads: int) -> int:
+    # Runtimes settle on their buffers in the second run.
+    _run_all(reopen().runner(RunOptions(threads)), [dict(feeds)] * 2)
+    return host.peak_resident_bytes()
+
+
+def _figures(
+    model: Model, calls: list[Outputs], runtime: str, process_peak: int | None, timing: Latency
+) -> ModelFigures:
+    memory = activation_memory(model.view({name: values.shape for name, values in calls[0].items()}))
+    return ModelFigures(
+        path=model.path,
+        format=model.format,
+        runtime=runtime,
+        file_bytes=model.stored_bytes(),
+        activation_peak_bytes=memory.peak_bytes,
+        arena_bytes=memory.arena_bytes,
+        memory_unknown_reason=memory.unknown_reason if memory.peak_bytes is None else None,
+        process_peak_bytes=process_peak,
+        latency=timing,
+    )

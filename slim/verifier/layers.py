@@ -1,0 +1,166 @@
+"""Where two models drift apart, from the inner tensors that both compute."""
+
+import collections
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from slim.graph import Array, Kind, Model, RunOptions, Tensor, View
+from slim.samples.records import Samples
+from slim.system import progress
+from slim.verifier.accuracy import decibels
+from slim.verifier.comparison import are_large, side_by_side
+from slim.verifier.outputs import Outputs, real_values
+from slim.verifier.pairing import StandIn, pair_ports, plain_name, rearranged
+
+MAX_SAMPLES = 16
+_MASKED = 1e30
+_FIT_VALUES = 8  # per channel, below which a fitted factor would explain plain noise
+_RESCALED_DB = 6.0
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    tensor: str
+    node: str
+    op: str
+    sqnr_db: float
+    input_sqnr_db: float
+    """The worst of the nearest compared tensors before it."""
+    added_noise: float
+    """The rise of noise energy, as a share of signal energy, from those tensors to this one."""
+    rescaled: bool
+    """The second model holds it with other channel scales and undoes them later, so they are left out."""
+
+
+def rank_layers(
+    before: Model, after: Model, samples: Samples, output_sqnr_db: float
+) -> tuple[Divergence, ...]:
+    """The tensors that both models have, those that add the most noise first."""
+    samples = samples.take(range(min(len(samples), MAX_SAMPLES)))
+    sides = (StandIn(before, before), StandIn(before, after))
+    feeds = next(samples.batches()).feeds
+    first, second = (
+        model.view({name: values.shape for name, values in side.calls(feeds)[0].items()})
+        for model, side in zip((before, after), sides, strict=True)
+    )
+    twins = _twins(first, second)
+
+    def tapped(model: Model, side: StandIn, tensors: dict[str, Tensor]) -> Iterator[Outputs]:
+        runner = model.runner(RunOptions(taps=tuple(dict.fromkeys(t.name for t in tensors.values()))))
+        for batch in samples.batches():
+            results = runner.run(side.calls(batch.feeds)[0])
+            yield {name: real_values(results[t.name], t.quantization) for name, t in tensors.items()}
+
+    own = {name: first.tensors[name] for name in twins}
+    pairs = side_by_side(*map(tapped, (before, after), sides, (own, twins)), in_turn=are_large(before, after))
+    sums = {name: _Sums() for name in twins}
+    for reference, candidate in progress.track(pairs, "Comparing layers", len(samples)):
+        for name, values in reference.items():
+            sums[name].add(values, rearranged(candidate[name], values.shape))
+    return _ranked(first, sums, output_sqnr_db)
+
+
+def _twins(first: View, second: View) -> dict[str, Tensor]:
+    """By tensor of the first model, the second's that means the same."""
+    ours, theirs = _activations(first), _activations(second)
+    by_name = {plain_name(name): name for name in reversed(theirs)} | {name: name for name in theirs}
+    named = {name: by_name.get(name) or by_name.get(plain_name(name)) for name in ours}
+    twins = {name: other for name, other in named.items() if other}
+    # A layer's input is the same tensor however a converter has renamed and fused what leads up to it.
+    their_layers = _layer_inputs(second)
+    for key, name in _layer_inputs(first).items():
+        if name not in twins and key in their_layers:
+            twins[name] = their_layers[key]
+    ports = pair_ports(first.outputs, second.outputs)
+    twins |= {port.tensor: ports[port.name].tensor for port in first.outputs if port.name in ports}
+    return {name: theirs[other] for name, other in twins.items() if name in ours and other in theirs}
+
+
+def _activations(view: View) -> dict[str, Tensor]:
+    """The real-valued tensors of the main graph that depend on the inputs' values and always exist."""
+    varying, found = set(view.graph.inputs), {}
+    for node in view.graph.nodes:
+        is_branch = node.kind is Kind.CONTROL and not node.subgraphs  # TensorFlow 1 may leave it untaken
+        if node.kind is not Kind.SHAPE and not is_branch and varying.intersection(node.reads):
+            varying.update(node.outputs)
+            tensors = (
+                view.tensors[name] for name in node.outputs[: None if node.kind is Kind.SLICE else 1] if name
+            )
+            found |= {t.name: t for t in tensors if t.is_float or t.quantization is not None}
+    return found
+
+
+def _layer_inputs(view: View) -> dict[tuple[int | None, int | None, int], str]:
+    """By (weight size, input size, how many such layers came before)."""
+    seen: collections.Counter[tuple[int | None, int | None]] = collections.Counter()
+    inputs = {}
+    for layer in (node.layer for node in view.graph.nodes if node.layer):
+        sizes = (view.tensors[layer.weight].size, view.tensors[layer.input].size)
+        if None not in sizes:
+            inputs[(*sizes, seen[sizes])] = layer.input
+            seen[sizes] += 1
+    return inputs
+
+
+class _Sums:
+    """Signal, noise and their product per channel, along axis 1 and along the last axis."""
+
+    def __init__(self) -> None:
+        self._signal = self._noise = 0.0
+        self._by_channel: dict[tuple[int, int], Array] = {}
+        self.count = 0
+
+    def add(self, reference: Array, candidate: Array) -> None:
+        if reference.shape != candidate.shape or not reference.size:
+            return
+        compared = np.abs(reference.astype(np.float32)) < _MASKED
+        reference, candidate = (
+            np.atleast_2d(np.where(compared, x, np.float32(0))) for x in (reference, candidate)
+        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            error = candidate - reference
+        for axis in {1, reference.ndim - 1}:
+            shape = (math.prod(reference.shape[:axis]), reference.shape[axis], -1)
+            r, e = reference.reshape(shape), error.reshape(shape)
+            sums = np.array(
+                [np.einsum("pcq,pcq->c", *pair, dtype=np.float64) for pair in ((r, r), (e, e), (r, e))]
+            )
+            self._by_channel[axis, shape[1]] = self._by_channel.get((axis, shape[1]), 0) + sums
+        self._signal += sums[0].sum()
+        self._noise += sums[1].sum()
+        self.count += reference.size
+
+    def sqnr_db(self) -> float:
+        return decibels(self._signal, self._noise)
+
+    def fitted_sqnr_db(self) -> float:
+        """With each channel of the candidate multiplied by the factor that suits it best."""
+        best = self.sqnr_db()
+        for (_, channels), (signal, noise, product) in self._by_channel.items():
+            if self.count >= _FIT_VALUES * channels and np.isfinite(noise).all():
+                energy = signal + 2 * product + noise
+                left = np.divide(signal * noise - product**2, energy, out=signal.copy(), where=energy > 0)
+                best = max(best, decibels(signal.sum(), np.maximum(left, 0).sum()))
+        return best
+
+
+def _ranked(view: View, sums: dict[str, _Sums], output_sqnr_db: float) -> tuple[Divergence, ...]:
+    exact = decibels(1, 0)
+    reached: dict[str, float] = {}
+    found = []
+    for node in view.graph.nodes:
+        read = () if node.kind is Kind.SHAPE else node.reads
+        incoming = min((reached.get(name, exact) for name in read), default=exact)
+        for name in node.outputs:
+            reached[name] = incoming
+            if name in sums and sums[name].count:
+                sqnr, fitted = sums[name].sqnr_db(), sums[name].fitted_sqnr_db()
+                # A scale that is really wrong shows in the outputs too.
+                rescaled = sqnr < min(fitted, output_sqnr_db) - _RESCALED_DB
+                reached[name] = sqnr = fitted if rescaled else sqnr
+                added = 10 ** (-sqnr / 10) - 10 ** (-incoming / 10)
+                found.append(Divergence(name, node.name, node.op, sqnr, incoming, added, rescaled))
+    return tuple(sorted(found, key=lambda divergence: -divergence.added_noise))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from slim.errors import NativeError
+from slim.errors import SlimError
 from slim.graph import Array, Edits, Kind, Model, Node, RunOptions, Tensor, View
 from slim.graph.tensor import BITS
 from slim.transformer.prune.structure import is_pure, pinned_tensors, stored_value
@@ -16,6 +16,11 @@ _NODE_BYTES = 32
 # Results up to this size are computed even if they outgrow their operands: a later node may shrink them.
 _SMALL_BYTES = 4096
 _NUMPY_FLOATS = ("float16", "float32", "float64")
+_PLAIN_TYPES = {
+    "bool",
+    *_NUMPY_FLOATS,
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+}
 
 
 def fold_constants(model: Model, for_quantization: bool, view: View) -> Edits:
@@ -77,10 +82,10 @@ def _constant_nodes(
             name in pinned for name in node.reads if view.is_constant(name)
         ):
             return False
-        if any(tensor.dtype not in BITS for tensor in outputs):
+        if any(tensor.dtype not in _PLAIN_TYPES for tensor in outputs):
             return False
-        if _unpacks(node, view) and not (for_quantization and _is_stored_as_float(node, view)):
-            return False
+        if _unpacks(node, view):
+            return for_quantization and _is_stored_as_float(node, view)
         if node.kind is Kind.TRANSPOSE and len(view.readers(inputs[0].name)) > 1:
             return (inputs[0].bytes or 0) <= _NODE_BYTES
         read = sum(weigh(tensor) or 0 for tensor in inputs)
@@ -154,7 +159,7 @@ def _evaluate(model: Model, view: View, nodes: list[Node]) -> dict[str, Array]:
     taps = tuple(name for node in runnable for name in node.outputs if name and name not in values)
     if taps:
         # On a refusal the nodes stay, and whoever runs the model hears the runtime's reason.
-        with contextlib.suppress(NativeError):
+        with contextlib.suppress(SlimError):
             values |= model.runner(RunOptions(taps=taps, taps_only=True)).run({})
     return values
 

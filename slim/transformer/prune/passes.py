@@ -54,7 +54,7 @@ def simplify(model: Model, *, for_quantization: bool = False) -> Simplified:
     """
     progress = _Progress(model)
     for _ in range(_MAX_ROUNDS):
-        done = progress.counts.total()
+        start = progress.model
         progress.apply("dead nodes removed", remove_dead)
         progress.tidy()
         progress.apply("identities removed", remove_identities)
@@ -63,7 +63,7 @@ def simplify(model: Model, *, for_quantization: bool = False) -> Simplified:
         # Before copies are merged, because a layer needs a weight of its own to take a scale.
         progress.apply("batch norms, scales and shifts folded into layers", fold_scales)
         progress.apply("duplicate constants merged", merge_constants)
-        if progress.counts.total() == done:
+        if progress.model is start:
             break
     model = progress.model
     if progress.view.follows_file_order:

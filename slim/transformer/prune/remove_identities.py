@@ -39,6 +39,10 @@ def _same_as(node: Node, view: View) -> str | None:
             return source
         case Kind.CAST if view.tensors[source].dtype != "unknown":
             return source
+        case Kind.PAD if node.axes == ():
+            return source
+        case Kind.CONCAT if len(node.data_inputs) == 1:
+            return node.data_inputs[0]
         case Kind.RESHAPE:
             return _unreshaped(node, view)
         case Kind.TRANSPOSE if node.axes is not None:

@@ -11,6 +11,9 @@ import numpy as np
 from slim.errors import InputError, SlimError, first_line
 from slim.graph import Array
 
+# Reading one byte can map its neighbours too, up to a huge page.
+_MAPPED_AROUND = 2 << 20
+
 
 @contextlib.contextmanager
 def parsing(path: Path) -> Iterator[None]:
@@ -45,5 +48,5 @@ def borrow(mapped: mmap.mmap, offset: int, length: int) -> Array:
 def release(mapped: mmap.mmap, offset: int, length: int) -> None:
     """Stop holding these pages in memory. Reading them again is safe: they come back from the file."""
     if length and hasattr(mmap, "MADV_DONTNEED"):
-        slack = offset % mmap.PAGESIZE
-        mapped.madvise(mmap.MADV_DONTNEED, offset - slack, length + slack)
+        start = max(offset - _MAPPED_AROUND, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+        mapped.madvise(mmap.MADV_DONTNEED, start, offset - start + length + _MAPPED_AROUND)

@@ -11,6 +11,8 @@ MAX_NESTING = 24
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
 """Of one tensor."""
+MAX_YIELDED_ITEMS = 100_000
+"""Of an iterable of samples, which might never end."""
 
 
 def check_count(source: object, what: str, count: int, limit: int) -> None:

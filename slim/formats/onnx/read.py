@@ -36,8 +36,7 @@ def read(path: Path) -> Skeleton:
         rest = pb.TensorProto.FromString(data[tensor.body : lifted.start] + data[lifted.end : tensor.end])
         tensors.point_to(rest, {PAYLOAD_KEY: len(payloads)})
         payloads.append(Payload(data, lifted.body, lifted.end - lifted.body, path))
-        # The system maps far more than the few bytes read here, which would add up over many tensors.
-        release(data, 0, tensor.end)
+        release(data, tensor.start, tensor.end - tensor.start)
         return [rest.SerializeToString()]
 
     pieces = wire.rewrite(data, tensors.SCHEMA, "model", lambda f: f.end - f.body > PAYLOAD_BYTES, lift)
@@ -79,7 +78,7 @@ class _SideFiles:
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
             tensor.raw_data = data[offset : offset + length]
-            release(data, 0, len(data))
+            release(data, offset, length)
             return
         index = self._indices.setdefault((file, offset, length), len(self._payloads))
         if index == len(self._payloads):

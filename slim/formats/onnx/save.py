@@ -49,12 +49,7 @@ def lay_out(skeleton: pb.ModelProto, payloads: Payloads, path: Path, external: b
             pieces += [bytes(-end % _ALIGNMENT), payloads[index]]
             offsets[index] = end + -end % _ALIGNMENT
             end = offsets[index] + len(payloads[index])
-        place = {
-            "location": side_file_of(path).name,
-            "offset": offsets[index],
-            "length": len(payloads[index]),
-        }
-        tensors.point_to(tensor, place)
+        tensors.point_to(tensor, payloads[index].place(side_file_of(path).name, offsets[index]))
     return Layout([model.SerializeToString()], pieces)
 
 

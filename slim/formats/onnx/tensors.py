@@ -63,6 +63,10 @@ class Payload:
             return borrow(self.source, self.offset, self.length)
         return self.source
 
+    def place(self, location: object, offset: int) -> dict[str, object]:
+        """The external_data entries that say that these bytes are there."""
+        return {"location": location, "offset": offset, "length": self.length}
+
 
 Payloads: TypeAlias = Sequence[Payload]
 

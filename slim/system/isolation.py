@@ -64,7 +64,7 @@ def in_fresh_process(
 ) -> Result:
     import cloudpickle
 
-    folder = Path(tempfile.mkdtemp(prefix="slim-", dir=_parent and _parent.folder))
+    folder = Path(tempfile.mkdtemp(prefix="slim-", dir=_parent.folder if _parent else None))
     try:
         (folder / "activity").write_bytes(bytes(_ACTIVITY.size))
         with (folder / "call").open("wb") as file:
@@ -99,7 +99,7 @@ def native(activity: str) -> Iterator[None]:
 
 def scratch_folder() -> Path:
     """A new, empty folder that is removed when the command ends, however it ends."""
-    folder = Path(tempfile.mkdtemp(prefix="slim-", dir=_parent and _parent.folder))
+    folder = Path(tempfile.mkdtemp(prefix="slim-", dir=_parent.folder if _parent else None))
     if _parent is None:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder

@@ -1,0 +1,1 @@
+"""Quantization: calibrate once, build a plan per recipe, and keep the best that the real runtime confirms."""

@@ -6,9 +6,9 @@ from pathlib import Path
 from slim.graph import Selection
 
 
-def slim_command(verb: str, model: Path, selection: Selection, *options: str | Path) -> str:
+def slim_command(verb: str, model: Path, selection: Selection, *options: str) -> str:
     path = f"./{model}" if str(model).startswith("-") else str(model)
-    return shlex.join(["slim", verb, path, *map(str, options), *selection_options(selection)])
+    return shlex.join(["slim", verb, path, *options, *selection_options(selection)])
 
 
 def selection_options(selection: Selection) -> list[str]:

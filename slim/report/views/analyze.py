@@ -33,7 +33,7 @@ def document(result: Analysis | SideBySide, shows_layers: bool = False) -> Docum
         _largest(result),
         Notes("Findings", tuple(_findings(result))),
         Notes("Notes", tuple(_notes(result))),
-        *_details(result, shows_layers),
+        *details(result, shows_layers),
     ]
     return Document(f"{result.path} ({result.format})", tuple(sections))
 
@@ -79,7 +79,7 @@ def _answer(fits: bool | None) -> str:
 
 
 def _fit(fit: Fit) -> str:
-    ways = [f"up to {fit.instances:,} at once"] * bool(fit.instances)
+    ways = [f"{fit.instances:,} at once"] if fit.instances else []
     ways += [f"one with a batch of up to {fit.largest_batch:,}"] if fit.largest_batch else []
     return _answer(fit.fits) + (f": {', or '.join(ways)}" if ways else "")
 
@@ -152,7 +152,7 @@ def _notes(result: Analysis) -> Iterator[str]:
         yield f"Unknown {' and '.join(subjects)}: {reason}."
 
 
-def _details(result: Analysis, shows_layers: bool, suffix: str = "") -> Iterator[Section]:
+def details(result: Analysis, shows_layers: bool, suffix: str = "") -> Iterator[Section]:
     """`suffix` names the model where there are several."""
     if result.layers is None or result.memory is None:
         return
@@ -213,6 +213,6 @@ def _side_by_side(result: SideBySide, shows_layers: bool) -> Document:
         *([Facts("Each alone fits", alone)] if alone else []),
         Notes("Findings", tuple(line for model in result.models for line in _findings(model))),
         Notes("Notes", tuple(f"{model.path}: {note}" for model in result.models for note in _notes(model))),
-        *(part for model in result.models for part in _details(model, shows_layers, f" of {model.path}")),
+        *(part for model in result.models for part in details(model, shows_layers, f" of {model.path}")),
     ]
     return Document(f"{len(result.models)} models", tuple(sections))

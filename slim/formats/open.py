@@ -28,7 +28,7 @@ _SIGNATURES = {
 _REFUSALS = {
     _TEXT_START + rb"version https://git-lfs": "is a Git LFS pointer, not the model; run `git lfs pull`",
     _TEXT_START + rb"(?i:<!doctype|<html|<head|<body|<\?xml)": (
-        "is an HTML or XML page, not a model; if it is a download, fetch it again from the link to the raw file"
+        "is an HTML or XML page, not a model; download it again from the link to the raw file"
     ),
     _TEXT_START + rb"<?\s*ir_version\s*:": "is ONNX in text form; write it as binary with onnx.save",
     rb"\x1f\x8b|BZh\d|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|Rar!|.{257}ustar(\x0000|  \x00)": _ARCHIVE,

@@ -8,6 +8,7 @@ from slim.errors import InputError
 MAX_NODES = 2_000_000
 MAX_NESTING = 24
 """Levels of subgraphs and function calls."""
+MAX_UNPACKED_BYTES = 1 << 32
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
 """Of one tensor."""

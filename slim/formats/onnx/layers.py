@@ -84,8 +84,8 @@ def macs_of(node: Operands) -> int | None:
     step = node.step
     if step.facts.kind is Kind.RECURRENT:
         # Every weight of every direction is used once per step and sample.
-        weights = product(node.dims(1)), product(node.dims(2))
-        return _times(product((node.dims(0) or (None,))[:2]), None if None in weights else sum(weights))  # type: ignore[arg-type]
+        uses = product((node.dims(0) or (None,))[:2])
+        return _total(_times(uses, product(node.dims(1))), _times(uses, product(node.dims(2))))
     if step.op in ("MatMulNBits", "MatMulBnb4"):
         return _times(product(node.dims(0)), step.attributes["N"])
     if step.op == "Einsum":
@@ -95,8 +95,12 @@ def macs_of(node: Operands) -> int | None:
     return None
 
 
-def _times(*factors: Any) -> int | None:
+def _times(*factors: int | None) -> int | None:
     return product(factors)
+
+
+def _total(*terms: int | None) -> int | None:
+    return None if None in terms else sum(term or 0 for term in terms)
 
 
 def _einsum_macs(node: Operands) -> int | None:
@@ -129,12 +133,10 @@ def _attention_macs(node: Operands) -> int | None:
         length, query = _length(node, 0, 4 if step.op != "QAttention" else 8), output
     else:
         length = _length(node, 1, 4 if step.op == "Attention" else 6)
-    scores, mixing = _times(product(query), length), _times(product(output), length)
-    return None if scores is None or mixing is None or projection is None else scores + mixing + projection
+    return _total(projection, _times(product(query), length), _times(product(output), length))
 
 
 def _length(node: Operands, keys_at: int, past_at: int) -> int | None:
     """How many positions are attended to: the new keys and the cached ones."""
     parts = [(node.dims(at) or ())[-2:-1] or None for at in (keys_at, past_at) if node.has(at)]
-    lengths = [size for part in parts if (size := product(part)) is not None]
-    return sum(lengths) if parts and len(lengths) == len(parts) else None
+    return _total(*map(product, parts)) if parts else None

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from slim.errors import InputError
 from slim.formats.files import parsing
+from slim.formats.onnx.inference import NodeInference
 from slim.formats.onnx.normalize import normalize
 from slim.formats.onnx.ops import QDQ_OPS
 from slim.formats.onnx.proto import opsets, pb
 from slim.formats.onnx.read import read
 from slim.formats.onnx.save import Layout, lay_out, write
-from slim.formats.onnx.shapes import NodeInference, Shapes
+from slim.formats.onnx.shapes import Shapes
 from slim.formats.onnx.steps import Body, Dims, read_body, read_type
 from slim.formats.onnx.tensors import Payloads
 from slim.formats.onnx.view import build_graph, build_tensors, ports

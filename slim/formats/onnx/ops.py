@@ -35,7 +35,7 @@ _STANDARD = {
     "Sigmoid": replace(_ACTIVATION, varies_within=(-8, 8)),
     "Tanh": replace(_ACTIVATION, varies_within=(-4, 4)),
     """HardSigmoid Elu Selu Celu Softplus Softsign ThresholdedRelu Mish Swish PRelu Erf Exp Log Sqrt
-    Reciprocal""": _ACTIVATION,
+    Reciprocal Expm1 Log1p""": _ACTIVATION,
     """Floor Ceil Round Sign Shrink Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh IsNaN IsInf Not
     BitwiseNot Pow Mod Sum Mean Max Min And Or Xor BitwiseAnd BitwiseOr BitwiseXor BitShift Equal Less
     LessOrEqual Greater GreaterOrEqual""": OpFacts(Kind.ELEMENTWISE),
@@ -68,7 +68,8 @@ _STANDARD = {
     MaxRoiPool AffineGrid SplitToSequence SequenceAt SequenceErase""": OpFacts(Kind.OTHER, _FIRST),
     "Scatter ScatterElements ScatterND": OpFacts(Kind.OTHER, (0, 2)),
     "NonMaxSuppression SequenceInsert": OpFacts(Kind.OTHER, (0, 1)),
-    """Einsum Attention RotaryEmbedding GridSample TensorScatter SequenceConstruct SequenceEmpty
+    """SwiGLU GeGLU BitCast
+    Einsum Attention RotaryEmbedding GridSample TensorScatter SequenceConstruct SequenceEmpty
     SequenceLength ConcatFromSequence Optional OptionalGetElement OptionalHasElement StringConcat StringSplit
     StringNormalizer RegexFullMatch TfIdfVectorizer ImageDecoder NegativeLogLikelihoodLoss
     SoftmaxCrossEntropyLoss""": OpFacts(Kind.OTHER),

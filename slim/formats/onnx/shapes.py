@@ -4,68 +4,22 @@ ONNX infers one node at a time here, so that the shapes that a model computes fo
 between, are known to the nodes that read them.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from slim.errors import first_line
 from slim.formats.onnx import tensors, values
-from slim.formats.onnx.proto import domain_of, native_onnx, opsets, pb, walk
-from slim.formats.onnx.rules import PARTIAL_RULES, RULES, STAND_INS, Operands, product
-from slim.formats.onnx.steps import UNKNOWN, Body, Dims, Step, Type, read_type, write_type
+from slim.formats.onnx.inference import NodeInference
+from slim.formats.onnx.proto import domain_of, pb, walk
+from slim.formats.onnx.rules import PARTIAL_RULES, Operands, product
+from slim.formats.onnx.runtime_rules import RULES, STAND_INS
+from slim.formats.onnx.steps import UNKNOWN, Body, Dims, Step, Type, read_type
 from slim.graph import Array, Kind, limits
 
 _MAX_VALUE_SIZE = 1024
 _BOOL, _INT64 = pb.TensorProto.BOOL, pb.TensorProto.INT64
-
-
-class NodeInference:
-    """ONNX's own inference of single nodes. Most questions repeat, so the answers are kept."""
-
-    def __init__(self, model: pb.ModelProto) -> None:
-        self._opsets = opsets(model)
-        self._answers: dict[object, list[Type] | str] = {}
-
-    def __call__(
-        self, step: Step, types: Sequence[Type | None], data: Sequence[Array | None], op: str = ""
-    ) -> list[Type] | str:
-        """The outputs' types, or why the inputs do not fit. `op` is a standard op to ask about instead."""
-        key = (step.signature, *types, *(value is not None and value.tobytes() for value in data))
-        if key not in self._answers:
-            self._answers[key] = self._ask(step, types, data, op)
-        return self._answers[key]
-
-    def _ask(
-        self, step: Step, types: Sequence[Type | None], data: Sequence[Array | None], op: str
-    ) -> list[Type] | str:
-        model = pb.ModelProto(ir_version=pb.IR_VERSION)
-        domain = "" if op else domain_of(step.proto)
-        model.opset_import.add(domain=domain, version=13 if op else self._opsets.get(domain, 1))
-        graph = model.graph
-        node = graph.node.add(op_type=op or step.proto.op_type, domain=domain, attribute=step.proto.attribute)
-        node.output.extend(name and f"o{index}" for index, name in enumerate(step.outputs))
-        for index, (given, value) in enumerate(zip(types, data, strict=True)):
-            node.input.append("" if given is None else f"i{index}")
-            if value is not None:
-                tensors.fill(graph.initializer.add(name=f"i{index}"), value, None, None)
-            elif given is not None:
-                write_type(graph.input.add(name=f"i{index}").type, given)
-        try:
-            answer = native_onnx().shape_inference.infer_shapes(model.SerializeToString(), False, True, False)
-        except Exception as error:
-            return first_line(error).rpartition("Error] ")[2]
-        found = {
-            info.name: read_type(info.type) for info in pb.ModelProto.FromString(answer).graph.value_info
-        }
-        return [_without_made_up_names(found.get(name, UNKNOWN), types) for name in node.output]
-
-
-def _without_made_up_names(found: Type, inputs: Sequence[Type | None]) -> Type:
-    """ONNX names each unknown size afresh, and would use the same names for the next node."""
-    names = {dim for given in inputs if given for dim in given.dims or ()}
-    dims = found.dims and tuple(dim if isinstance(dim, int) or dim in names else None for dim in found.dims)
-    return found._replace(dims=dims)
+# Their parameters never decide a shape, and would make every such node a new question.
+_IGNORE_VALUES = (Kind.QUANTIZE, Kind.DEQUANTIZE, Kind.CONV, Kind.MATMUL, Kind.CLAMP, Kind.GATHER, Kind.SHAPE)
 
 
 class Shapes:
@@ -138,9 +92,10 @@ class Shapes:
         if stand_in := STAND_INS.get(step.op):
             floats = [Type(pb.TensorProto.FLOAT, self.types[n].dims) for n in step.inputs[stand_in.inputs]]
             answer = self._infer(step, floats, [None] * len(floats), stand_in.op)
-            known = not isinstance(answer, str) and not step.attributes.get("channels_last")
             element = node.type(stand_in.element_of).element or pb.TensorProto.FLOAT
-            return [Type(element, answer[0].dims if known else None)]  # type: ignore[union-attr]
+            if isinstance(answer, str) or step.attributes.get("channels_last"):
+                return [Type(element)]
+            return [Type(element, answer[0].dims)]
         types = [self.types.get(name, UNKNOWN) if name else None for name in step.inputs]
         answer = self._infer(step, types, [self._parameter(step, index) for index in range(len(types))])
         if isinstance(answer, str):
@@ -149,8 +104,8 @@ class Shapes:
             shapeless = [given and given._replace(dims=None) for given in types]
             answer = self._infer(step, shapeless, [None] * len(types))
             return [] if isinstance(answer, str) else answer
-        if step.op in PARTIAL_RULES and product(answer[0].dims) is None:
-            return [_filled(answer[0], PARTIAL_RULES[step.op](node)[0])]
+        if step.op in PARTIAL_RULES and any(product(found.dims) is None for found in answer):
+            return list(map(_filled, answer, PARTIAL_RULES[step.op](node)))
         return answer
 
     def _parameter(self, step: Step, index: int) -> Array | None:
@@ -166,6 +121,8 @@ class Shapes:
             part = dims[step.attributes.get("start", 0) : step.attributes.get("end")]
             sizes = np.array(part if step.op == "Shape" else product(dims), object)
             self._values[step.outputs[0]] = values.settle(sizes, "int64")
+        elif step.op == "If" and (taken := self._taken_branch(step)):
+            self._values.update(zip(step.outputs, map(self.value, taken.outputs), strict=False))
         elif step.op in values.EVALUATED_OPS:
             types = [self.types.get(name, UNKNOWN) for name in step.outputs]
             if not types or not all(map(_can_hold_value, types)):
@@ -180,7 +137,7 @@ class Shapes:
     def _operand(self, step: Step, name: str) -> Array | None:
         value, given = self.value(name), self.types.get(name, UNKNOWN)
         if value is None and step.op == "Concat" and given.element == _INT64 and _can_hold_value(given):
-            return np.full(given.dims, None, object)  # type: ignore[arg-type]
+            return np.full([size or 0 for size in given.shape or ()], None, object)
         return value
 
     def _control(self, step: Step) -> list[Type]:
@@ -196,12 +153,17 @@ class Shapes:
         return []
 
     def _branch(self, step: Step) -> list[Type]:
-        labels = [attribute.name for attribute in step.proto.attribute if attribute.HasField("g")]
-        results = dict(zip(labels, map(self._run, step.bodies), strict=True))
+        first, second = map(self._run, step.bodies)
+        if taken := self._taken_branch(step):
+            return first if taken is step.bodies[0] else second
+        return list(map(_either, first, second))
+
+    def _taken_branch(self, step: Step) -> Body | None:
         condition = self.value(step.inputs[0])
-        if condition is not None and condition.size == 1:
-            return results["then_branch" if condition.item() else "else_branch"]
-        return list(map(_either, results["then_branch"], results["else_branch"]))
+        if condition is None or condition.size != 1:
+            return None
+        labels = [attribute.name for attribute in step.proto.attribute if attribute.HasField("g")]
+        return step.bodies[labels.index("then_branch" if condition.item() else "else_branch")]
 
     def _loop(self, step: Step) -> list[Type]:
         (body,), node = step.bodies, self.operands(step)
@@ -254,18 +216,10 @@ class Shapes:
         return state + results[len(state) :]
 
 
-_IGNORE_VALUES = (Kind.QUANTIZE, Kind.DEQUANTIZE, Kind.CONV, Kind.MATMUL, Kind.CLAMP, Kind.GATHER, Kind.SHAPE)
-
-
 def _can_hold_value(given: Type) -> bool:
     size = product(given.dims)
-    plain = 0 < given.element < tensors.FIRST_NON_NUMPY_TYPE and given.element != pb.TensorProto.STRING
-    return (
-        plain
-        and size is not None
-        and size <= _MAX_VALUE_SIZE
-        and math.prod(filter(None, given.shape or ())) <= _MAX_VALUE_SIZE
-    )
+    is_number = 0 < given.element < tensors.FIRST_NON_NUMPY_TYPE and given.element != pb.TensorProto.STRING
+    return is_number and size is not None and size <= _MAX_VALUE_SIZE
 
 
 def _filled(found: Type, more: Type) -> Type:

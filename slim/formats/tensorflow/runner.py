@@ -1,0 +1,115 @@
+"""Runs a program in a TensorFlow session on the CPU."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from slim.errors import InputError, NativeError
+from slim.formats.tensorflow import graphdef
+from slim.formats.tensorflow.c_api import NativeGraph, Output, Session, library
+from slim.formats.tensorflow.program import VARIABLES, Program, split
+from slim.formats.tensorflow.protos import Message, message
+from slim.formats.tensorflow.safety import check_runnable
+from slim.graph import Array, Feeds, Port, RunOptions
+from slim.system.isolation import native
+
+
+class TensorFlowRunner:
+    def __init__(
+        self,
+        program: Program,
+        inputs: Sequence[Port],
+        options: RunOptions,
+        name: str,
+        allowed: Sequence[str] = (),
+    ) -> None:
+        """`allowed` names op types that may run although they read files."""
+        if options.provider is not None:
+            raise InputError(
+                f"--provider {options.provider} does not apply to {name}, which runs in TensorFlow"
+            )
+        main, self._name = program.main, name
+        self._inputs = () if options.taps_only else inputs
+        fetches = {} if options.taps_only else dict(zip(program.output_names, main.outputs, strict=True))
+        fetches |= {tap: tap for tap in options.taps}
+        main = main.changed(inputs=(), effects=()) if options.taps_only else main
+        main = main.changed(outputs=tuple(fetches.values()))
+        program = program.changed(main).trimmed()
+        check_runnable(program, allowed)
+        variables = [op.name for op in program.main.ops.values() if op.type in VARIABLES]
+        if variables and not main.effects:
+            raise InputError(
+                f"{name} is not frozen: variable {variables[0]!r} has no value in it; "
+                "freeze the graph or give its SavedModel"
+            )
+        config = message("ConfigProto")(
+            intra_op_parallelism_threads=options.threads,
+            # A negative count runs ops on the caller's thread.
+            inter_op_parallelism_threads=-1,
+            device_count={"GPU": 0},
+        )
+        with self._reporting("loading"):
+            self._graph = NativeGraph(graphdef.write(program))
+            self._session = Session(self._graph, config)
+        self._fetches = {key: self._output(tensor) for key, tensor in fetches.items()}
+        self._fed = [self._output(port.tensor) for port in self._inputs]
+        self._setup = [self._graph.operation(effect) for effect in main.effects]
+        self._has_variables = bool(variables)
+
+    @property
+    def runtime(self) -> str:
+        return f"TensorFlow {library().TF_Version().decode()}"
+
+    def run(self, feeds: Feeds) -> dict[str, Array]:
+        return self._run(feeds, None)
+
+    def trace(self, feeds: Feeds) -> Message:
+        """The RunMetadata of one run: each op's timing, and the graph as it was optimized."""
+        metadata = message("RunMetadata")()
+        self._run(feeds, metadata)
+        return metadata
+
+    def _run(self, feeds: Feeds, trace: Message | None) -> dict[str, Array]:
+        values = [_feed(port, feeds, self._name) for port in self._inputs]
+        with self._reporting("running"):
+            if self._setup:
+                self._session.run([], [], self._setup)
+                # Tables are filled once; variables start each run from their saved values.
+                self._setup = self._setup if self._has_variables else []
+            fed = list(zip(self._fed, values, strict=True))
+            results = self._session.run(fed, list(self._fetches.values()), trace=trace)
+        return dict(zip(self._fetches, results, strict=True))
+
+    def _output(self, tensor: str) -> Output:
+        name, index = split(tensor)
+        return Output(self._graph.operation(name), index)
+
+    @contextlib.contextmanager
+    def _reporting(self, activity: str) -> Iterator[None]:
+        try:
+            with native(f"{activity} {self._name} in TensorFlow"):
+                yield
+        except NativeError as error:
+            reason = re.sub(r"\{\{(?:function_)?node ([^}]+)\}\}", r"\1", str(error))
+            raise NativeError(f"TensorFlow failed {activity} {self._name}: {reason}") from error
+
+
+def _feed(port: Port, feeds: Feeds, model: str) -> Array:
+    """The C API itself checks neither types nor declared shapes."""
+    given = feeds.get(port.name, port.default)
+    if given is None:
+        raise InputError(f"{model} needs a value for input {port.name!r}; add it to the data")
+    values = np.asarray(given)
+    dims = values.shape if port.dims is None else port.dims
+    fits = len(dims) == values.ndim and all(
+        dim in (None, n) for dim, n in zip(dims, values.shape, strict=True)
+    )
+    if not fits or ("string" if values.dtype.kind in "OSU" else values.dtype.name) != port.dtype:
+        declared = ", ".join("?" if dim is None else str(dim) for dim in dims)
+        raise InputError(
+            f"input {port.name!r} of {model} takes {port.dtype} [{declared}], "
+            f"not {values.dtype} {list(values.shape)}; give data that fits"
+        )
+    return values

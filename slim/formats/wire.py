@@ -95,6 +95,7 @@ def rewrite(
         if depth > MAX_DEPTH:
             raise WireError(f"messages nest more than {MAX_DEPTH} deep")
         pieces: list = []
+        body: list
         children, copied = schema[message], start
         for field in fields(data, start, end):
             child = children.get(field.number)

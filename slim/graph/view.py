@@ -60,6 +60,8 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     name: str = ""
+    can_run: bool = True
+    """False for a branch that inputs of the view's sizes never take, and whose shapes may be unknown."""
 
     def walk(self) -> Iterator["Graph"]:
         """This graph and all below it; one that several nodes call comes once."""

@@ -127,7 +127,7 @@ def _stated_axes(node: Operands, rank: int, opset: int) -> Any:
         case Kind.NORM:
             return _normalized_axes(node, rank)
         case Kind.PAD:
-            axes = node.integers(3) if node.has(3) else range(rank)
+            axes = node.integers(3) if node.has(3) else tuple(range(rank))
             pads = node.entries(1, "paddings" if "paddings" in settings else "pads")
             if axes is None or pads is None or len(pads) != 2 * len(axes):
                 return axes

@@ -139,7 +139,7 @@ class Draft:
         if self.opset >= version:
             return
         try:
-            convert(self.proto, version)
+            convert(self.proto, version, self._model.symbolic_shapes.types)
         except Exception as error:
             raise InputError(
                 f"cannot convert {self._model.path} from opset {self.opset} to {version} "

@@ -62,7 +62,7 @@ class OnnxModel:
     @cached_property
     def symbolic_shapes(self) -> Shapes:
         """Types that hold for every input, with the names of the inputs' free dimensions in them."""
-        return self._shapes({port.name: port.dims for port in self.inputs})
+        return self._shapes({port.name: port.dims for port in self.inputs}, for_one_size=False)
 
     def target(self, name: str | None) -> Target:
         from slim.formats.onnx.targets import target
@@ -120,7 +120,7 @@ class OnnxModel:
     def _symbolic_view(self) -> View:
         return self._view(None)
 
-    def _shapes(self, sizes: Mapping[str, Dims | None]) -> Shapes:
+    def _shapes(self, sizes: Mapping[str, Dims | None], for_one_size: bool) -> Shapes:
         declared = {v.name: read_type(v.type) for v in self.proto.graph.input if v.name in sizes}
         named = {
             dim: size
@@ -132,19 +132,19 @@ class OnnxModel:
             name: given._replace(dims=_named(sizes[name], given.dims)) for name, given in declared.items()
         }
         with parsing(self.path):
-            return Shapes(self._body, self.payloads, self._inference, inputs, named)
+            return Shapes(self._body, self.payloads, self._inference, inputs, named, for_one_size)
 
     def _view(self, binding: Binding | None) -> View:
-        shapes = self._shapes(binding.shapes) if binding else self.symbolic_shapes
+        shapes = self._shapes(binding.shapes, for_one_size=True) if binding else self.symbolic_shapes
         inputs = tuple(port.tensor for port in self.inputs)
-        notes = [f"Node {name!r} does not fit its inputs: {why}" for name, why in shapes.misfits.items()]
+        misfit = shapes.first_misfit(self._body)
         with parsing(self.path):
             return View(
                 graph=build_graph(self._body, shapes, self.opset, inputs),
                 tensors=build_tensors(self._body, shapes, self.payloads, set(inputs), self.path),
                 inputs=self.inputs,
                 outputs=self.outputs,
-                notes=(*(binding.notes if binding else ()), *notes[:1]),
+                notes=(*(binding.notes if binding else ()), *filter(None, [misfit])),
                 alignment=64,
                 qdq_ops=QDQ_OPS,
                 unbound_dims=binding.unbound_dims if binding else (),

@@ -1,19 +1,21 @@
 """Reads a model as a small skeleton whose large tensors point into the mapped files."""
 
+import functools
 import mmap
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from slim.errors import InputError
 from slim.formats import wire
-from slim.formats.files import map_file, release
+from slim.formats.files import map_file, parsing, release
 from slim.formats.onnx import tensors
 from slim.formats.onnx.proto import pb
 from slim.formats.onnx.tensors import PAYLOAD_BYTES, PAYLOAD_KEY, Payload
-from slim.graph import limits
+from slim.graph import Array, limits
 
 # Packed float_data and double_data are byte for byte what raw_data would hold.
 _RAW_FIELDS = (tensors.RAW_DATA, 4, 10)
+_VARINT_FIELDS = (5, 7, 11)
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,20 @@ def read(path: Path) -> Skeleton:
 
     def lift(tensor: wire.Field) -> list[bytes]:
         parts = list(wire.fields(data, tensor.body, tensor.end))
-        values = [part for part in parts if part.number in _RAW_FIELDS]
+        values = [part for part in parts if part.number in _RAW_FIELDS + _VARINT_FIELDS]
         if len(values) != 1 or values[0].end - values[0].body < PAYLOAD_BYTES:
             return [data[tensor.body : tensor.end]]
         lifted = values[0]
         rest = pb.TensorProto.FromString(data[tensor.body : lifted.start] + data[lifted.end : tensor.end])
+        if lifted.number in _RAW_FIELDS:
+            payload = Payload(data, lifted.body, lifted.end - lifted.body, path)
+        else:
+            length = tensors.dense_bytes(rest) or 0
+            if length < PAYLOAD_BYTES or length > 8 * (lifted.end - lifted.body):
+                return [data[tensor.body : tensor.end]]
+            payload = Payload(functools.partial(_decode, data, tensor, path), 0, length)
         tensors.point_to(rest, {PAYLOAD_KEY: len(payloads)})
-        payloads.append(Payload(data, lifted.body, lifted.end - lifted.body, path))
+        payloads.append(payload)
         release(data, tensor.start, tensor.end - tensor.start)
         return [rest.SerializeToString()]
 
@@ -49,10 +58,22 @@ def read(path: Path) -> Skeleton:
         limits.check_shape(path, tensor.name, tensor.dims)
         if tensor.data_location == tensor.EXTERNAL and tensors.payload_index(tensor) is None:
             side_files.attach(tensor)
-        expected, stored = tensors.dense_bytes(tensor), tensors.stored_bytes(tensor, payloads)
-        if expected not in (None, stored):
-            raise ValueError(f"tensor {tensor.name!r} has {stored:,} bytes for a shape of {expected:,}")
+        _check_length(tensor, payloads)
     return Skeleton(proto, payloads, tuple(dict.fromkeys(file for file, _ in side_files.opened.values())))
+
+
+def _check_length(tensor: pb.TensorProto, payloads: tensors.Payloads) -> None:
+    expected, stored = tensors.dense_bytes(tensor), tensors.stored_bytes(tensor, payloads)
+    if expected not in (None, stored):
+        raise ValueError(f"tensor {tensor.name!r} has {stored:,} bytes where its shape needs {expected:,}")
+
+
+def _decode(data: mmap.mmap, field: wire.Field, path: Path) -> Array:
+    with parsing(path):
+        tensor = pb.TensorProto.FromString(data[field.body : field.end])
+        release(data, field.body, field.end - field.body)
+        _check_length(tensor, ())
+        return tensors.raw_bytes(tensor, ())
 
 
 class _SideFiles:

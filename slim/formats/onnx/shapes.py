@@ -32,7 +32,10 @@ class Shapes:
         infer: NodeInference,
         inputs: Mapping[str, Type],
         named: Mapping[str, int],
+        for_one_size: bool = False,
     ) -> None:
+        """`named` has the sizes of named dimensions. `for_one_size` rules out branches that misfit."""
+        self._for_one_size = for_one_size
         self._payloads, self._infer, self._named = payloads, infer, named
         graphs = list(walk(body.proto))
         self._declared = {v.name: v for g in graphs for v in (*g.value_info, *g.input, *g.output)}
@@ -46,8 +49,9 @@ class Shapes:
         self.repeats: dict[str, int | None] = {}
         """By node name, for loops."""
         self.misfits: dict[str, str] = {}
-        """By node name, for the main graph: why its inputs do not fit it."""
-        self._main = body
+        """By node name: why its inputs do not fit it."""
+        self.live_branches: dict[str, list[int]] = {}
+        """By the name of an If: which of its subgraphs can run."""
         self._run(body)
 
     def value(self, name: str) -> Array | None:
@@ -59,11 +63,17 @@ class Shapes:
     def operands(self, step: Step) -> Operands:
         return Operands(step, self.types, self.value)
 
+    def first_misfit(self, body: Body) -> str:
+        """Why the graph cannot run on inputs of these sizes; "" if nothing says so."""
+        reasons = (self.misfits.get(step.proto.name) for step in body.steps)
+        return next(filter(None, reasons), "")
+
     def _run(self, body: Body, inputs: Sequence[Type] = ()) -> list[Type]:
         for name, given in zip(body.inputs, inputs, strict=False):
             self.types[name] = given
         for step in body.steps:
-            found = self._control(step) if step.bodies else self._outputs(step, body is self._main)
+            self.misfits.pop(step.proto.name, None)
+            found = self._control(step) if step.bodies else self._outputs(step)
             for index, name in enumerate(step.outputs):
                 if name:
                     self.types[name] = self._completed(name, found[index] if index < len(found) else UNKNOWN)
@@ -83,7 +93,7 @@ class Shapes:
             return Type(found.element, (None,) * len(found.dims))
         return found
 
-    def _outputs(self, step: Step, in_main: bool) -> list[Type]:
+    def _outputs(self, step: Step) -> list[Type]:
         if step.facts.kind is Kind.OPAQUE and domain_of(step.proto):
             return []
         node = self.operands(step)
@@ -99,8 +109,8 @@ class Shapes:
         types = [self.types.get(name, UNKNOWN) if name else None for name in step.inputs]
         answer = self._infer(step, types, [self._parameter(step, index) for index in range(len(types))])
         if isinstance(answer, str):
-            if in_main and UNKNOWN not in types:
-                self.misfits[step.proto.name] = answer
+            if UNKNOWN not in types:
+                self.misfits[step.proto.name] = f"Node {step.proto.name!r} does not fit its inputs: {answer}"
             shapeless = [given and given._replace(dims=None) for given in types]
             answer = self._infer(step, shapeless, [None] * len(types))
             return [] if isinstance(answer, str) else answer
@@ -121,8 +131,10 @@ class Shapes:
             part = dims[step.attributes.get("start", 0) : step.attributes.get("end")]
             sizes = np.array(part if step.op == "Shape" else product(dims), object)
             self._values[step.outputs[0]] = values.settle(sizes, "int64")
-        elif step.op == "If" and (taken := self._taken_branch(step)):
-            self._values.update(zip(step.outputs, map(self.value, taken.outputs), strict=False))
+        elif step.op == "If" and len(live := self.live_branches[step.proto.name]) == 1:
+            self._values.update(
+                zip(step.outputs, map(self.value, step.bodies[live[0]].outputs), strict=False)
+            )
         elif step.op in values.EVALUATED_OPS:
             types = [self.types.get(name, UNKNOWN) for name in step.outputs]
             if not types or not all(map(_can_hold_value, types)):
@@ -153,17 +165,19 @@ class Shapes:
         return []
 
     def _branch(self, step: Step) -> list[Type]:
-        first, second = map(self._run, step.bodies)
-        if taken := self._taken_branch(step):
-            return first if taken is step.bodies[0] else second
-        return list(map(_either, first, second))
-
-    def _taken_branch(self, step: Step) -> Body | None:
-        condition = self.value(step.inputs[0])
-        if condition is None or condition.size != 1:
-            return None
-        labels = [attribute.name for attribute in step.proto.attribute if attribute.HasField("g")]
-        return step.bodies[labels.index("then_branch" if condition.item() else "else_branch")]
+        results = [self._run(body) for body in step.bodies]
+        condition, live = self.value(step.inputs[0]), [0, 1]
+        if condition is not None and condition.size == 1:
+            labels = [attribute.name for attribute in step.proto.attribute if attribute.HasField("g")]
+            live = [labels.index("then_branch" if condition.item() else "else_branch")]
+        if self._for_one_size:
+            misfits = {index: self.first_misfit(step.bodies[index]) for index in live}
+            if all(misfits.values()):
+                self.misfits[step.proto.name] = misfits[live[0]]
+            else:
+                live = [index for index in live if not misfits[index]]
+        self.live_branches[step.proto.name] = live
+        return list(map(_either, results[live[0]], results[live[-1]]))
 
     def _loop(self, step: Step) -> list[Type]:
         (body,), node = step.bodies, self.operands(step)

@@ -26,7 +26,9 @@ class Type(NamedTuple):
 
     @property
     def shape(self) -> Shape | None:
-        return self.dims and tuple(dim if isinstance(dim, int) else None for dim in self.dims)
+        return (
+            None if self.dims is None else tuple(dim if isinstance(dim, int) else None for dim in self.dims)
+        )
 
 
 UNKNOWN = Type()
@@ -57,7 +59,10 @@ def write_type(proto: pb.TypeProto, value: Type) -> None:
             shape = proto.tensor_type.shape
             shape.SetInParent()
             for dim in value.dims:
-                shape.dim.add(**{"dim_param" if isinstance(dim, str) else "dim_value": dim})  # type: ignore[arg-type]
+                if isinstance(dim, str):
+                    shape.dim.add(dim_param=dim)
+                else:
+                    shape.dim.add(dim_value=dim)
 
 
 @dataclass(frozen=True, slots=True)

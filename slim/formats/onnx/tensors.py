@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -48,9 +48,9 @@ RAW_DATA = 9
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Payload:
-    """A tensor's bytes as raw_data would hold them: in a mapped file, or in a uint8 array."""
+    """A tensor's bytes as raw_data would hold them: in a mapped file, in a uint8 array, or yet to decode."""
 
-    source: mmap.mmap | Array
+    source: mmap.mmap | Array | Callable[[], Array]
     offset: int
     length: int
     file: Path | None = None
@@ -61,7 +61,7 @@ class Payload:
     def read(self) -> Array:
         if isinstance(self.source, mmap.mmap):
             return borrow(self.source, self.offset, self.length)
-        return self.source
+        return self.source() if callable(self.source) else self.source
 
     def place(self, location: object, offset: int) -> dict[str, object]:
         """The external_data entries that say that these bytes are there."""
@@ -127,18 +127,21 @@ def _typed_field(dtype: str) -> tuple[str, np.dtype]:
     return field, np.dtype(f"uint{max(BITS[dtype], 8)}")
 
 
+def raw_bytes(tensor: pb.TensorProto, payloads: Payloads) -> Array:
+    if (index := payload_index(tensor)) is not None:
+        return payloads[index].read()
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, np.uint8)
+    field, storage = _typed_field(DTYPES[tensor.data_type])
+    return np.array(getattr(tensor, field)).astype(storage).view(np.uint8)
+
+
 def to_array(tensor: pb.TensorProto, payloads: Payloads) -> Array:
     """The values, uncopied where possible. Integers narrower than a byte come as int8 or uint8."""
     dtype, shape = DTYPES[tensor.data_type], tuple(tensor.dims)
     if dtype == "string":
         return np.array(list(tensor.string_data), object).reshape(shape)
-    if (index := payload_index(tensor)) is not None:
-        raw = payloads[index].read()
-    elif tensor.HasField("raw_data"):
-        raw = np.frombuffer(tensor.raw_data, np.uint8)
-    else:
-        field, storage = _typed_field(dtype)
-        raw = np.array(getattr(tensor, field)).astype(storage).view(np.uint8)
+    raw = raw_bytes(tensor, payloads)
     if BITS[dtype] < 8:
         raw = _unpack(raw, BITS[dtype], signed=dtype.startswith("int"))[: math.prod(shape)]
     if dtype in _NARROW_INTEGERS:

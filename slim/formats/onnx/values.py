@@ -21,7 +21,7 @@ def _divide(a: Array, b: Array) -> Array:
     return a / b if np.asarray(a).dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
 
 
-def _slice(attributes: _Attributes, x: Array, *bounds: Array | None) -> Array:
+def _slice(attributes: _Attributes, x: Array, *bounds: Any) -> Array:
     starts, ends, axes, steps = (*bounds, None, None)[:4] if bounds else _slice_attributes(attributes)
     index = [slice(None)] * x.ndim
     for at, (start, end) in enumerate(zip(starts, ends, strict=True)):
@@ -42,7 +42,7 @@ def _reduce(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 # Each gives the elements in order; the caller knows their shape and type.
-_MOVES: dict[str, Callable[..., Array]] = {
+_MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda _, x, *rest: x),
     **dict.fromkeys(("Cast", "CastLike"), lambda _, x, *rest: x),
     "Gather": lambda attributes, x, indices: np.take(x, indices, attributes.get("axis", 0)),

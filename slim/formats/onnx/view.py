@@ -62,15 +62,21 @@ def quantizations(
     return found
 
 
-def build_graph(body: Body, shapes: Shapes, opset: int, inputs: tuple[str, ...]) -> Graph:
+def build_graph(
+    body: Body, shapes: Shapes, opset: int, inputs: tuple[str, ...], can_run: bool = True
+) -> Graph:
     def below(step: Step) -> tuple[Graph, ...]:
-        return tuple(build_graph(inner, shapes, opset, inner.inputs) for inner in step.bodies)
+        live = shapes.live_branches.get(step.proto.name, range(len(step.bodies)))
+        return tuple(
+            build_graph(inner, shapes, opset, inner.inputs, at in live)
+            for at, inner in enumerate(step.bodies)
+        )
 
     nodes = [
         describe(shapes.operands(step), opset, below(step), shapes.repeats.get(step.proto.name, 1))
         for step in body.steps
     ]
-    return Graph(tuple(nodes), inputs, body.outputs, str(body.proto.name))
+    return Graph(tuple(nodes), inputs, body.outputs, str(body.proto.name), can_run=can_run)
 
 
 def build_tensors(

@@ -73,10 +73,13 @@ def _closed(nodes: list[Node], view: View, accepts: Callable[[Node], bool]) -> l
 def _constant_nodes(
     view: View, pinned: set[str], weigh: Callable[[Tensor], int | None], for_quantization: bool
 ) -> list[Node]:
+    # In TensorFlow 1's branches and loops, only what derives from their own tensors may be read.
+    has_frames = any(node.kind is Kind.CONTROL and not node.subgraphs for node in view.nodes)
+
     def is_foldable(node: Node) -> bool:
         inputs = [view.tensors[name] for name in node.reads]
         outputs = [view.tensors[name] for name in node.outputs if name]
-        if not inputs or not outputs or not is_pure(node, view):
+        if not inputs or not outputs or not is_pure(node, view) or (has_frames and node.kind is Kind.SHAPE):
             return False
         if not pinned.isdisjoint(node.outputs) or any(
             name in pinned for name in node.reads if view.is_constant(name)
@@ -183,10 +186,12 @@ def _in_numpy(node: Node, view: View, values: dict[str, Array]) -> Array | None:
 
 
 def _static_shape(node: Node, view: View) -> Array | None:
-    """The result of a node that returns the whole shape of its input, if no size in it is free."""
-    if node.kind is not Kind.SHAPE or node.op.lower() != "shape":
+    """The result of a node that returns its input's whole shape, size or rank, if that never varies."""
+    if node.kind is not Kind.SHAPE:
         return None
     source, result = view.tensors[node.inputs[0]], view.tensors[node.outputs[0]]
-    if source.shape is None or source.size is None or result.shape != (len(source.shape),):
+    if source.shape is None or result.dtype not in _PLAIN_TYPES:
         return None
-    return np.array(source.shape, result.dtype)
+    shape = None if source.size is None else source.shape
+    answer = {"shape": shape, "size": source.size, "rank": len(source.shape)}.get(node.op.lower())
+    return None if answer is None or np.shape(answer) != result.shape else np.array(answer, result.dtype)

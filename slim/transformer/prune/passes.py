@@ -46,7 +46,7 @@ class _Progress:
             self.counts["nodes removed by the format's own rules"] += nodes - len(self.view.nodes)
 
 
-def simplify(model: Model, *, for_quantization: bool = False) -> Simplified:
+def simplify(model: Model, *, for_quantization: bool = False, folds_scales: bool = True) -> Simplified:
     """The model without what inference does not need. Nothing is verified here.
 
     With `for_quantization`, weights that are computed from float constants become stored ones even where
@@ -60,8 +60,9 @@ def simplify(model: Model, *, for_quantization: bool = False) -> Simplified:
         progress.apply("identities removed", remove_identities)
         progress.apply("repeated nodes merged", merge_nodes)
         progress.apply("constant nodes folded", partial(fold_constants, progress.model, for_quantization))
-        # Before copies are merged, because a layer needs a weight of its own to take a scale.
-        progress.apply("batch norms, scales and shifts folded into layers", fold_scales)
+        if folds_scales:
+            # Before copies are merged, because a layer needs a weight of its own to take a scale.
+            progress.apply("batch norms, scales and shifts folded into layers", fold_scales)
         progress.apply("duplicate constants merged", merge_constants)
         if progress.model is start:
             break

@@ -41,8 +41,10 @@ def _same_as(node: Node, view: View) -> str | None:
             return source
         case Kind.PAD if node.axes == ():
             return source
-        case Kind.CONCAT if len(node.data_inputs) == 1:
-            return node.data_inputs[0]
+        case Kind.CONCAT if len(node.inputs) == 1:
+            # Stacking one tensor adds an axis.
+            shape = view.tensors[source].shape
+            return source if shape is not None and shape == view.tensors[node.outputs[0]].shape else None
         case Kind.RESHAPE:
             return _unreshaped(node, view)
         case Kind.TRANSPOSE if node.axes is not None:

@@ -6,6 +6,7 @@ from typer import Argument, Option
 from slim.api.analyze import analyze
 from slim.cli import options
 from slim.report.views.analyze import document
+from slim.system.units import parse_bytes
 
 EXAMPLES = (
     "slim analyze model.pb",
@@ -16,20 +17,19 @@ EXAMPLES = (
 
 
 def command(
-    models: Annotated[
-        list[Path] | None, Argument(metavar="MODEL...", help="Default: those in slim.toml.")
-    ] = None,
+    models: Annotated[list[Path] | None, Argument(metavar="MODEL")] = None,
+    *,
     layers: Annotated[bool, Option("--layers", help="List every node.")] = False,
     memory: Annotated[
-        str | None, Option(metavar="SIZE", help="Say what fits into this much RAM: 512KiB.")
+        int | None,
+        Option(parser=options.parser(parse_bytes), metavar="SIZE", help="Say what fits into this much RAM."),
     ] = None,
     target: Annotated[
         str | None, Option(metavar="NAME", help="Where it will run. With mcu, weights stay in flash.")
     ] = None,
     exact: Annotated[
-        bool, Option("--exact", help="Read all of a large model's weights, not a sample.")
+        bool, Option("--exact", help="Read every weight of a large model instead of a sample.")
     ] = False,
-    *,
     selection: options.Selection,
     printer: options.Printer,
 ) -> None:

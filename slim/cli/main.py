@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
-import click
+import typer
 
 from slim import __version__
+from slim.cli.groups import ungrouped
 from slim.errors import SlimError, first_line
 from slim.report.escaping import printable
 from slim.system import progress
@@ -23,54 +25,70 @@ COMMANDS = {
     "profile": "Show where time and memory go while a model runs.",
     "check": "Fail when a model exceeds its limits: the release gate.",
 }
-_EXAMPLES = """\b
-Examples:
-  slim analyze model.onnx --report model.html
-  slim quantize model.onnx --int8 --data samples.npz
-  slim verify model.onnx model.int8.onnx --data test.npz
-  slim check model.tflite --max-size 5MB --max-memory 256KiB
-
-Exit status: 0 done, 1 a limit or guard failed, 2 bad input or usage.
-"""
+_EXAMPLES = (
+    "slim analyze model.onnx --report model.html",
+    "slim quantize model.onnx --int8 --data samples.npz",
+    "slim verify model.onnx model.int8.onnx --data test.npz",
+    "slim check model.tflite --max-size 5MB --max-memory 256KiB",
+)
+_EXIT_STATUSES = "Exit status: 0 done, 1 a limit or guard failed, 2 bad input or usage."
 _KILLED_BY = 128  # plus the signal's number, as shells report it
 _SIGPIPE = 13
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in COMMANDS:
-            ctx.fail(f"No such command {cmd_name!r}; choose one of {', '.join(COMMANDS)}.")
-        return importlib.import_module(f"slim.cli.{cmd_name}").command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"slim {__version__}")
+        raise typer.Exit
 
 
-@click.group(cls=_LazyGroup, epilog=_EXAMPLES)
-@click.version_option(__version__, message="slim %(version)s")
-def _slim() -> None:
+def _command_app(name: str) -> typer.Typer:
+    module = importlib.import_module(f"slim.cli.{name}")
+    app = _plain_app()
+    app.command(epilog=_epilog(module.EXAMPLES))(ungrouped(module.command))
+    return app
+
+
+def _overview_app() -> typer.Typer:
+    """Answers whatever does not start with a command's name, so its commands are only listed, never run."""
+    app = _plain_app()
+    for name, summary in COMMANDS.items():
+        app.command(name, help=summary)(_overview)
+    app.callback(epilog=f"{_epilog(_EXAMPLES)}\n\n{_EXIT_STATUSES}")(_overview)
+    return app
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version)
+    ] = False,
+) -> None:
     """Analyze, quantize, prune, verify and gate ONNX, TensorFlow and TFLite models."""
+
+
+def _plain_app() -> typer.Typer:
+    # Without markup, typer never imports rich.
+    return typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+def _epilog(examples: Sequence[str]) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
+    name, *rest = arguments or ["--help"]
+    program, rest = (f"slim {name}", rest) if name in COMMANDS else ("slim", [name, *rest])
     try:
-        with _slim.make_context(
-            "slim", list(arguments), help_option_names=["-h", "--help"], max_content_width=110
+        command = typer.main.get_command(_command_app(name) if name in COMMANDS else _overview_app())
+        with command.make_context(
+            program, rest, help_option_names=["-h", "--help"], max_content_width=110
         ) as context:
-            _slim.invoke(context)
-    except click.exceptions.Exit as stop:
-        return stop.exit_code
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        return 2
-    except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "slim"
-        return _fail(f"{' '.join(error.format_message().split())} (see `{command} --help`)", 2)
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code if arguments else 2
+    except typer.TyperException as error:
+        return _fail(f"{' '.join(error.format_message().split())} (see `{program} --help`)", 2)
     except SlimError as error:
         return _fail(str(error), error.exit_status)
     except KeyboardInterrupt:

@@ -1,155 +1,139 @@
-"""Options that several commands share. Each group reaches a command as one parameter."""
+"""Options that several commands share, as annotations for their parameters."""
 
-import functools
 import re
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
-import click
+from typer import BadParameter, Context, Option
 
 from slim.api.arguments import SelectionArguments
-from slim.cli.printing import Printer
+from slim.cli import printing
+from slim.cli.groups import Group
 from slim.errors import InputError
 from slim.report.render import SUFFIXES
-from slim.samples.preprocessing import PRESETS, Preprocessing
+from slim.samples import preprocessing
 from slim.samples.user_code import file_of
 
-Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-PATH = click.Path(path_type=Path, readable=False)
-"""Not checked here: the verbs' own messages say more."""
+Value = TypeVar("Value")
 
 
-class Parsed(click.ParamType):
-    """An option's value as read by a function that raises ValueError or InputError."""
+def parser(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """For `Option(parser=...)`: makes a parsing function's complaint name the option."""
 
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def parsed(text: str) -> Value:
         try:
-            return self._parse(value) if isinstance(value, str) else value
-        except (ValueError, InputError) as error:
-            self.fail(str(error), param, ctx)
+            return parse(text)
+        except (InputError, ValueError) as error:
+            raise BadParameter(str(error)) from error
+
+    return parsed
 
 
-def examples(*commands: str) -> str:
-    """A command's epilog."""
-    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
-
-
-def _group(parameter: str, build: Callable[..., object], **options: Callable[[str], Decorator]) -> Decorator:
-    """Adds the options to a command, which gets `build(**their values)` as `parameter`."""
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
-        def grouped(**values: Any) -> Any:
-            members = {name: values.pop(f"{parameter}_{name}") for name in options}
-            return command(**values, **{parameter: build(**members)})
-
-        for name, option in reversed(options.items()):
-            option(f"{parameter}_{name}")(grouped)
-        return grouped
-
-    return decorate
-
-
-def _option(flag: str, help: str, **settings: Any) -> Callable[[str], Decorator]:
-    return functools.partial(click.option, flag, help=help, **settings)
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+def _named_sizes(option: str, text: str, example: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
-    parts = re.sub(r"[,xX×\[\]()]", " ", sizes).split()  # noqa: RUF001
-    if not name or not all(part.isdecimal() for part in parts):
-        raise ValueError(f"{text!r} is not an input's name and its sizes, such as input=1,3,224,224")
+    parts = re.sub(r"[,xX\N{MULTIPLICATION SIGN}\[\]()]", " ", sizes).split()
+    if not name or not all(part.isdecimal() for part in parts) or (option == "--dim" and len(parts) != 1):
+        raise InputError(f"cannot read {option} {text!r}; write it like {option} {example}")
     return name.strip(), tuple(map(int, parts))
 
 
-def _dim(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.strip().isdecimal():
-        raise ValueError(f"{text!r} is not a dimension's name and its size, such as seq=128")
-    return name.strip(), int(size)
+def _numbers(option: str, text: str | None) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in re.sub(r"[,\[\]()]", " ", text or "").split())
+    except ValueError:
+        raise InputError(f"cannot read {option} {text!r}; write it like {option} 0.5,0.5,0.5") from None
 
 
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(float(part) for part in re.sub(r"[,\[\]()]", " ", text).split())
+def _option(flag: str, metavar: str | None, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help, show_default=False)
 
 
-def _selection(shapes: Any, dims: Any, **ends: Any) -> SelectionArguments:
-    given = {"shapes": dict(shapes), "dims": dict(dims), **ends}
-    return {name: value for name, value in given.items() if value}  # type: ignore[return-value]
+_Texts: TypeAlias = list[str] | None
 
 
-def _preprocessing(**values: Any) -> Preprocessing | None:
-    given = {field.name: values[field.name] for field in fields(Preprocessing)}
-    given = {name: value for name, value in given.items() if value not in (None, (), False)}
-    return Preprocessing(**given) if given else None
+def _selection(
+    shapes: Annotated[
+        _Texts, _option("--shape", "NAME=SIZES", "An input's sizes: input=1,3,224,224.")
+    ] = None,
+    dims: Annotated[_Texts, _option("--dim", "NAME=N", "A free dimension's size: seq=128.")] = None,
+    inputs: Annotated[_Texts, _option("--input", "NAME", "Start the model at this tensor.")] = None,
+    outputs: Annotated[_Texts, _option("--output", "NAME", "End the model at this tensor.")] = None,
+    signature: Annotated[
+        str | None, _option("--signature", "NAME", "The entry point, if there are several.")
+    ] = None,
+) -> dict[str, object]:
+    sizes = dict(_named_sizes("--dim", text, "seq=128") for text in dims or ())
+    given = {
+        "shapes": dict(_named_sizes("--shape", text, "input=1,3,224,224") for text in shapes or ()),
+        "dims": {name: size for name, (size,) in sizes.items()},
+        "inputs": inputs,
+        "outputs": outputs,
+        "signature": signature,
+    }
+    return {name: value for name, value in given.items() if value}
 
 
-def _printer(json: bool, reports: tuple[Path, ...]) -> Printer:
-    """Every other path on the command line is something that a report must not replace."""
-    values = click.get_current_context().params
-    given = [
-        item
-        for name, value in values.items()
-        if name != "printer_reports"
-        for item in (value if isinstance(value, tuple) else (value,))
-    ]
-    printer = Printer(json, reports)
-    printer.protect(file_of(item) for item in given if isinstance(item, str | Path))
+def _preprocessing(
+    preset: Annotated[
+        str | None, _option("--preset", "NAME", f"How pixels are scaled: {', '.join(preprocessing.PRESETS)}.")
+    ] = None,
+    mean: Annotated[
+        str | None, _option("--mean", "R,G,B", "Subtracted from pixels: 0.485,0.456,0.406 or 127.5.")
+    ] = None,
+    std: Annotated[str | None, _option("--std", "R,G,B", "Divides pixels, in the units of --mean.")] = None,
+    bgr: Annotated[bool, _option("--bgr", None, "The model takes blue first.")] = False,
+    crop: Annotated[
+        float | None, _option("--crop", "PART", "Keep this part of an image's centre: 0.875.")
+    ] = None,
+    tokenizer: Annotated[
+        Path | None, _option("--tokenizer", "PATH", "A tokenizer.json, or its folder.")
+    ] = None,
+    columns: Annotated[_Texts, _option("--column", "NAME", "A table's column to feed. Default: all.")] = None,
+    label_column: Annotated[
+        str | None, _option("--label-column", "NAME", "A table's column of labels.")
+    ] = None,
+    label_offset: Annotated[int, _option("--label-offset", "N", "Added to every label.")] = 0,
+) -> preprocessing.Preprocessing | None:
+    given = preprocessing.Preprocessing(
+        preset=preset,
+        mean=_numbers("--mean", mean),
+        std=_numbers("--std", std),
+        bgr=bgr,
+        crop=crop,
+        tokenizer=tokenizer,
+        columns=tuple(columns or ()),
+        label_column=label_column,
+        label_offset=label_offset,
+    )
+    return None if given == preprocessing.Preprocessing() else given
+
+
+def _printer(
+    context: Context,
+    json: Annotated[bool, _option("--json", None, "Print one JSON document and nothing else.")] = False,
+    reports: Annotated[
+        list[Path] | None,
+        _option("--report", "FILE", f"Also write FILE, by its suffix: {', '.join(SUFFIXES)}."),
+    ] = None,
+) -> printing.Printer:
+    """Whatever else on the command line names a file, a report must not replace."""
+    others = [value for name, value in context.params.items() if not name.endswith("_reports")]
+    items = [item for value in others for item in (value if isinstance(value, list | tuple) else [value])]
+    printer = printing.Printer(json, tuple(reports or ()))
+    printer.protect(file_of(item) for item in items if isinstance(item, str | Path))
     return printer
 
 
-selection = _group(
-    "selection",
-    _selection,
-    shapes=_option(
-        "--shape", "An input's sizes: input=1,3,224,224.", type=Parsed("NAME=SIZES", _shape), multiple=True
+Data: TypeAlias = Annotated[
+    str | None,
+    _option(
+        "--data",
+        "DATA",
+        "Samples: .npz, .npy, .csv, .tsv, .txt, .wav, a folder of these or of images, or file.py:function.",
     ),
-    dims=_option("--dim", "A free dimension's size: seq=128.", type=Parsed("NAME=N", _dim), multiple=True),
-    inputs=_option("--input", "Start the model at this tensor.", metavar="NAME", multiple=True),
-    outputs=_option("--output", "End the model at this tensor.", metavar="NAME", multiple=True),
-    signature=_option("--signature", "The entry point of a model that has several.", metavar="NAME"),
-)
-"""Passes `selection: SelectionArguments`, holding only what the user gave."""
-
-data = click.option(
-    "--data",
-    metavar="DATA",
-    help="Samples: .npz, .npy, .csv, .tsv, .txt, .wav, a folder of these or of images, or file.py:function.",
-)
-
-preprocessing = _group(
-    "preprocessing",
-    _preprocessing,
-    preset=_option("--preset", "How pixels become the model's input.", type=click.Choice(list(PRESETS))),
-    mean=_option(
-        "--mean", "Subtracted from pixels: 0.485,0.456,0.406 or 127.5.", type=Parsed("R,G,B", _numbers)
-    ),
-    std=_option("--std", "Divides pixels, in the units of --mean.", type=Parsed("R,G,B", _numbers)),
-    bgr=_option("--bgr", "The model takes blue first.", is_flag=True),
-    crop=_option("--crop", "Keep this part of an image's centre, such as 0.875.", type=float, metavar="PART"),
-    tokenizer=_option("--tokenizer", "A tokenizer.json, or its folder, for text.", type=PATH),
-    columns=_option("--column", "A table's column to feed (default: all).", metavar="NAME", multiple=True),
-    label_column=_option("--label-column", "A table's column of labels (default: label).", metavar="NAME"),
-    label_offset=_option("--label-offset", "Added to every label.", type=int, metavar="N"),
-)
-"""Passes `preprocessing: Preprocessing | None`."""
-
-printer = _group(
-    "printer",
-    _printer,
-    json=_option("--json", "Print one JSON document and nothing else.", is_flag=True),
-    reports=_option(
-        "--report",
-        f"Also write FILE, by suffix: {', '.join(SUFFIXES)}.",
-        type=PATH,
-        metavar="FILE",
-        multiple=True,
-    ),
-)
-"""Passes `printer: Printer`."""
+]
+Selection: TypeAlias = Annotated[SelectionArguments, Group(_selection)]
+"""Holds only what the user gave."""
+Preprocessing: TypeAlias = Annotated[preprocessing.Preprocessing | None, Group(_preprocessing)]
+Printer: TypeAlias = Annotated[printing.Printer, Group(_printer)]

@@ -28,3 +28,14 @@ def on_screen(table: Table) -> tuple[Sequence[Sequence[Cell]], str]:
     rows = table.rows[: table.screen_rows]
     left_out = len(table.rows) - len(rows)
     return rows, f"... and {left_out:,} more" if left_out else ""
+
+
+def laid_out(rows: Sequence[Sequence[str]], to_right: Sequence[bool], style: str = "plain") -> str:
+    """The rows in aligned columns. In the "pipe" style, the first is a Markdown header."""
+    from tabulate import tabulate  # not needed with --json
+
+    if not rows:
+        return ""
+    headers = "firstrow" if style == "pipe" else ()
+    alignment = ["right" if right else "left" for right in to_right]
+    return tabulate(rows, headers, style, disable_numparse=True, colalign=alignment, preserve_whitespace=True)

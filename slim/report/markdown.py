@@ -2,9 +2,8 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
 
-from slim.report.cells import numeric_columns, on_screen, text_of
+from slim.report.cells import laid_out, numeric_columns, on_screen, text_of
 from slim.report.document import Cell, Document, Facts, Notes, Section, Table
 
 # An underscore inside a word is no markup, and tensor names are full of them.
@@ -28,14 +27,9 @@ def _body(section: Section) -> str:
     if isinstance(section, Table):
         rows, rest = on_screen(section)
         if rows:
-            return f"{_table(section.columns, numeric_columns(section), rows)}\n\n{rest}".rstrip()
+            texts = [[_escaped(cell) for cell in row] for row in (section.columns, *rows)]
+            return f"{laid_out(texts, numeric_columns(section), 'pipe')}\n\n{rest}".rstrip()
     return ""
-
-
-def _table(columns: Sequence[str], to_right: Sequence[bool], rows: Iterable[Sequence[Cell]]) -> str:
-    rule = ["--:" if right else ":--" for right in to_right]
-    lines = [map(_escaped, columns), rule, *(map(_escaped, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _item(text: str) -> str:

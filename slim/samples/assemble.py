@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,8 +14,7 @@ from slim.samples.layout import Layout, choose_layouts
 from slim.samples.names import match_names
 from slim.samples.ports import batch_axis, implied_value, is_implied
 from slim.samples.preprocessing import Preprocessing
-from slim.samples.records import ArrayLike, Part, Samples
-from slim.samples.stored import StoredArray
+from slim.samples.records import ArrayLike, Deferred, Part, Samples
 from slim.samples.values import check_finite, class_indices, converted, scaled_pixels
 
 
@@ -25,19 +25,16 @@ class _Fitted:
     origin: str
     arrays: dict[str, ArrayLike]
     layouts: dict[str, Layout]
+    lead: Layout
     labels: Array | None
-
-    @property
-    def lead(self) -> Layout:
-        return max(self.layouts.values(), key=lambda layout: (layout.count, layout.batch_size))
 
 
 def assemble(
     origin: str, parts: Sequence[Part], ports: Sequence[Port], preprocessing: Preprocessing
 ) -> Samples:
-    fitted = [_fit(part, ports, len(parts) > 1) for part in parts]
+    fitted = _fit_all(parts, ports, len(parts) > 1)
     if len({part.lead.batch_size for part in fitted}) > 1:
-        fitted = [_fit(part, ports, False) for part in parts]
+        fitted = _fit_all(parts, ports, False)
     starts = [0, *itertools.accumulate(part.lead.count for part in fitted)]
     if not starts[-1]:
         raise InputError(f"{origin} holds no samples; give data with at least one")
@@ -53,32 +50,51 @@ def assemble(
         name: layout.batch_axis for name, layout in first.layouts.items() if layout.batch_axis is not None
     }
     axes |= {port.name: batch_axis(port) for port in implied if len(port.dims or ()) > 1}
-    labels, notes = _labels(origin, fitted, preprocessing.label_offset)
+    raw = _raw_labels(fitted)
+    labels, notes = (None, ()) if raw is None else class_indices(raw, preprocessing.label_offset)
+    notes = parts[0].notes + notes
     if implied:
         names = ", ".join(port.name for port in implied[:3]) + ", ..." * (len(implied) > 3)
         notes += (f"The data leave out {names}, so each sample is fed as the start of a new sequence.",)
-    return Samples(origin, read, range(starts[-1]), labels, False, first.lead.batch_size, axes, notes)
+    return Samples(origin, read, range(starts[-1]), labels, False, first.lead.batch_size, axes, notes, raw)
 
 
 def _is_filled(port: Port) -> bool:
     return port.default is None and is_implied(port)
 
 
-def _fit(part: Part, ports: Sequence[Port], is_one_of_many: bool) -> _Fitted:
+def _fit_all(parts: Sequence[Part], ports: Sequence[Port], are_samples: bool) -> list[_Fitted]:
+    """With `are_samples`, a part that is a whole feed as it stands is not cut into rows."""
+    known: dict[object, tuple[dict[str, str], str | None, dict[str, Layout]]] = {}
+    fitted = []
+    for part in parts:
+        shapes = tuple((name, array.shape) for name, array in part.arrays.items())
+        if shapes not in known:
+            known[shapes] = _plan(part, ports, are_samples)
+        names, label_name, layouts = known[shapes]
+        arrays = {port: part.arrays[name] for port, name in names.items()}
+        for port, array in arrays.items():
+            if not isinstance(array, Deferred):
+                check_finite(array, layouts[port].sample_axis, part.origin, names[port])
+        lead = max(layouts.values(), key=lambda layout: (layout.count, layout.batch_size))
+        labels = None if part.label is None else np.full(lead.count, part.label)
+        if label_name is not None:
+            labels = np.asarray(part.arrays[label_name][...])
+        fitted.append(_Fitted(part.origin, arrays, layouts, lead, labels))
+    return fitted
+
+
+def _plan(
+    part: Part, ports: Sequence[Port], are_samples: bool
+) -> tuple[dict[str, str], str | None, dict[str, Layout]]:
     names, label_name = match_names(part, ports)
-    arrays = {port: part.arrays[name] for port, name in names.items()}
-    given = [port for port in ports if port.name in arrays]
-    labels = None if label_name is None else np.asarray(part.arrays[label_name][...])
-    # One file or item among many that is a whole feed as it stands is not cut into rows.
-    is_feed = all(
-        port.dims is not None and (len(port.dims) < 2 or isinstance(port.dims[0], int)) for port in given
-    )
-    is_one_sample = is_one_of_many and (is_feed if labels is None else labels.size == 1)
-    layouts = choose_layouts(part.origin, given, {n: a.shape for n, a in arrays.items()}, is_one_sample)
-    for name, array in arrays.items():
-        if isinstance(array, np.ndarray | StoredArray):
-            check_finite(array, layouts[name].sample_axis, part.origin, names[name])
-    return _Fitted(part.origin, arrays, layouts, labels)
+    given = [port for port in ports if port.name in names]
+    if label_name is None:
+        is_one = all(p.dims is not None and (len(p.dims) < 2 or isinstance(p.dims[0], int)) for p in given)
+    else:
+        is_one = math.prod(part.arrays[label_name].shape) == 1
+    shapes = {port: part.arrays[name].shape for port, name in names.items()}
+    return names, label_name, choose_layouts(part.origin, given, shapes, are_samples and is_one)
 
 
 def _feeds(
@@ -88,8 +104,14 @@ def _feeds(
     for port in ports:
         if port.name in part.arrays:
             values = part.layouts[port.name].cut(part.arrays[port.name], sample)
-            if values.dtype == np.uint8 and values.ndim >= 3 and (scale := preprocessing.pixel_scale):
-                is_first = values.shape[-1] > 4 and values.shape[-3] <= 4
+            is_real = port.quantization is not None or "float" in port.dtype
+            if (
+                is_real
+                and values.dtype == np.uint8
+                and values.ndim > 1
+                and (scale := preprocessing.pixel_scale)
+            ):
+                is_first = values.ndim > 2 and values.shape[-1] > 4 and values.shape[-3] <= 4
                 values = scaled_pixels(values, scale, -3 if is_first else -1)
             feeds[port.name] = converted(values, port, f"{part.origin}: sample {sample}")
     return feeds | {
@@ -97,19 +119,18 @@ def _feeds(
     }
 
 
-def _labels(origin: str, parts: Sequence[_Fitted], offset: int) -> tuple[Array | None, tuple[str, ...]]:
+def _raw_labels(parts: Sequence[_Fitted]) -> Array | list[Array] | None:
     if all(part.labels is None for part in parts):
-        return None, ()
+        return None
     pieces = []
     for part in parts:
         labels, count = part.labels, part.lead.count
-        if labels is not None and count == 1:
-            labels = labels.squeeze()[None]
+        if labels is not None and count == 1 and labels.shape[:1] != (1,):
+            labels = labels[None]
         if labels is None or labels.shape[:1] != (count,):
             found = 0 if labels is None else len(np.atleast_1d(labels))
             raise InputError(f"{part.origin} has {found} labels for {count} samples; give one per sample")
-        pieces.append(labels.squeeze(1) if labels.shape[1:] == (1,) else labels)
+        pieces.append(labels)
     if len({piece.shape[1:] for piece in pieces}) > 1:
-        return None, (f"The labels of {origin} differ in shape, so they are not used.",)
-    indices, notes = class_indices(np.concatenate(pieces))
-    return None if indices is None else indices + offset, notes
+        return [row for piece in pieces for row in piece]
+    return np.concatenate(pieces)

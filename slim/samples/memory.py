@@ -1,14 +1,17 @@
 """Data that Python code hands over: arrays, dicts of them, or iterables of either."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slim.errors import InputError, first_line
 from slim.graph import Array, Port
+from slim.graph.limits import MAX_YIELDED_ITEMS
 from slim.samples.names import required_ports
 from slim.samples.records import Part
+from slim.samples.stored import set_aside
+from slim.system.isolation import scratch_folder
 
 
 def parts_in_memory(origin: str, source: Any, ports: Sequence[Port]) -> list[Part]:
@@ -20,7 +23,21 @@ def parts_in_memory(origin: str, source: Any, ports: Sequence[Port]) -> list[Par
         )
     if isinstance(source, tuple) and len(source) - len(required_ports(ports)) in (0, 1):
         return [_part(origin, source, ports)]
-    return [_part(f"{origin}, item {index}", item, ports) for index, item in enumerate(source)]
+    parts = (_part(f"{origin}, item {at}", item, ports) for at, item in enumerate(capped(origin, source)))
+    if isinstance(source, Sequence):
+        return list(parts)
+    # What a generator yields may be too much to keep, or one buffer that it fills again and again.
+    spool = scratch_folder() / "samples"
+    return [Part(p.origin, {name: set_aside(a[...], spool) for name, a in p.arrays.items()}) for p in parts]
+
+
+def capped(origin: str, items: Iterable[Any]) -> Iterator[Any]:
+    for count, item in enumerate(items):
+        if count == MAX_YIELDED_ITEMS:
+            raise InputError(
+                f"{origin} yields more than {count:,} items; make it stop, after a few hundred say"
+            )
+        yield item
 
 
 def _part(origin: str, item: Any, ports: Sequence[Port]) -> Part:

@@ -9,6 +9,7 @@ import numpy as np
 from slim.graph import Array, Port, Selection
 from slim.graph.binding import bind
 
+SAMPLE_RATE_NAME = re.compile(r"^sr$|sampl\w*_rate", re.IGNORECASE)
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs", re.IGNORECASE)
 _CACHE_NAME = re.compile(r"past|cache", re.IGNORECASE)
 

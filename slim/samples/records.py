@@ -11,7 +11,7 @@ from slim.errors import InputError
 from slim.graph import Array
 from slim.samples.preprocessing import Preprocessing
 
-__all__ = ["ArrayLike", "Batch", "DataSource", "Part", "Preprocessing", "Samples"]
+__all__ = ["ArrayLike", "Batch", "DataSource", "Deferred", "Part", "Preprocessing", "Samples"]
 
 DataSource: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
 
@@ -29,11 +29,26 @@ class ArrayLike(Protocol):
 
 
 @dataclass(frozen=True)
+class Deferred:
+    """An array that is decoded each time it is needed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    load: Callable[[], Array]
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.load().astype(self.dtype, copy=False).reshape(self.shape)[index]
+
+
+@dataclass(frozen=True)
 class Part:
     """Named arrays that hold one sample or several: a file, or one item of an iterable."""
 
     origin: str
     arrays: Mapping[str, ArrayLike]
+    label: str | float | None = None
+    """The class of all its samples, unless `arrays` has labels."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,8 @@ class Samples:
     """By input: the axis along which samples are joined. Other inputs are the same for a whole batch."""
     notes: tuple[str, ...] = ()
     """Assumptions that the user should hear of."""
+    raw_labels: Sequence[Any] | Array | None = None
+    """The labels as stored (boxes, floats, transcripts), one per sample: a list if their shapes differ."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -70,7 +87,10 @@ class Samples:
     def take(self, indices: Iterable[int]) -> "Samples":
         chosen = list(indices)
         labels = None if self.labels is None else self.labels[chosen]
-        return replace(self, indices=[self.indices[index] for index in chosen], labels=labels)
+        raw = self.raw_labels
+        if raw is not None:
+            raw = raw[chosen] if isinstance(raw, np.ndarray) else [raw[index] for index in chosen]
+        return replace(self, indices=[self.indices[index] for index in chosen], labels=labels, raw_labels=raw)
 
     def require(self, count: int, purpose: str) -> None:
         """`purpose` completes "too few to ..."."""

@@ -57,6 +57,16 @@ def read_npz(path: Path) -> Part:
     return Part(str(path), arrays)
 
 
+def set_aside(array: Array, spool: Path) -> ArrayLike:
+    """A copy of the array: at the end of the file `spool`, unless it is small."""
+    if array.nbytes <= _KEPT_IN_MEMORY_BYTES or array.dtype.hasobject:
+        return array.copy()
+    with spool.open("ab") as file:
+        offset = file.tell()
+        file.write(array.tobytes())
+    return StoredArray(spool, offset, array.shape, array.dtype, "C")
+
+
 def _array(content: IO[bytes], size: int, origin: str, path: Path | None, start: int) -> ArrayLike:
     """`content` is an .npy file of `size` bytes. Unless it is compressed, it lies at `start` of `path`."""
     read_header = (

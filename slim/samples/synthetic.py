@@ -12,7 +12,15 @@ import numpy as np
 from slim.errors import InputError
 from slim.graph import Array, Kind, Model, Node, Port, Selection, View
 from slim.graph.tensor import BITS
-from slim.samples.ports import batch_axis, describe, implied_value, is_required, numpy_type, sized
+from slim.samples.ports import (
+    SAMPLE_RATE_NAME,
+    batch_axis,
+    describe,
+    implied_value,
+    is_required,
+    numpy_type,
+    sized,
+)
 from slim.samples.records import Samples
 
 Draw: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], Array]
@@ -26,7 +34,7 @@ _AUDIO_NAME = re.compile(r"audio|wav|speech|pcm|input_values", re.IGNORECASE)
 _VALUES_BY_NAME = {
     r"mask|keep_prob": 1,
     r"train|dropout|segment|token_type": 0,
-    r"^sr$|sampl\w*_rate": SAMPLE_RATE,
+    SAMPLE_RATE_NAME.pattern: SAMPLE_RATE,
     r"(^|_)(len|length|size)s?$": SEQUENCE_LENGTH,
 }
 _KEEPS_AXES = {

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from slim.errors import InputError, first_line
+from slim.errors import InputError, SlimError, first_line
 
 
 def names_function(reference: object) -> bool:
@@ -42,6 +42,8 @@ def blamed_on(reference: str | Path) -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
+    except SlimError:
+        raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == file_of(reference)]

@@ -66,17 +66,23 @@ def scaled_pixels(pixels: Array, scale: PixelScale, channel_axis: int) -> Array:
     return (pixels - mean) / std
 
 
-def class_indices(labels: Array) -> tuple[Array | None, tuple[str, ...]]:
+def class_indices(labels: Array | list[Array], offset: int) -> tuple[Array | None, tuple[str, ...]]:
     """Labels as int64 (None if they are not classes), and notes on how they were read."""
+    not_classes = None, ("The labels are not class numbers, so they give no top-1 accuracy.",)
+    if isinstance(labels, list):
+        return not_classes
+    labels = labels.reshape([len(labels), *(size for size in labels.shape[1:] if size != 1)])
+    if labels.dtype.kind in "OSU" and np.strings.isdecimal(labels.astype(str)).all():
+        labels = labels.astype(str).astype(np.float64)
     if labels.dtype.kind in "OSU":
         names, indices = np.unique(labels.astype(str), return_inverse=True)
-        order = ", ".join(f"{name}={index}" for index, name in enumerate(names[:4]))
+        order = ", ".join(f"{name}={index}" for index, name in enumerate(names[:4], offset))
         rest = ", ..." if len(names) > 4 else ""
-        return indices.astype(np.int64), (
+        return indices.astype(np.int64) + offset, (
             f"Classes are numbered in the order of their names: {order}{rest}.",
         )
     if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels % 1 == 0)).all():
-        return None, ("The labels are not class numbers, so they are not used.",)
-    labels = labels.astype(np.int64).reshape([len(labels), *(n for n in labels.shape[1:] if n != 1)])
+        return not_classes
+    labels = labels.astype(np.int64)
     is_one_hot = labels.ndim == 2 and labels.min() >= 0 and (labels.sum(1) == 1).all()
-    return labels.argmax(1) if is_one_hot else labels, ()
+    return (labels.argmax(1) if is_one_hot else labels) + offset, ()

@@ -1,1 +1,1 @@
-"""Kernel selections for reduced runtimes, and audits of built binaries."""
+"""Selects the kernels that each runtime needs for some models, and audits the binaries built from that."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from slim.analyzer.execution import runnable_subgraphs
 from slim.analyzer.memory import why_unknown
 from slim.graph import Graph, Kind, Node, View
 
@@ -48,8 +49,7 @@ def _graph_cost(graph: Graph, view: View, done: dict[int, Cost]) -> Cost:
         macs = node_macs(node, view)
         if macs is None:
             macs, reason = 0, reason or _why_uncounted(node, view)
-        if node.subgraphs:
-            costs = [_graph_cost(subgraph, view, done) for subgraph in node.subgraphs]
+        if costs := [_graph_cost(subgraph, view, done) for subgraph in runnable_subgraphs(node)]:
             macs += max(cost.known_macs for cost in costs)
             reason = reason or next((cost.unknown_reason for cost in costs if cost.unknown_reason), None)
         if macs and node.repeats is None:

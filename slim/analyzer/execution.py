@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from slim.graph import Kind, Node, View
+from slim.graph import Graph, Kind, Node, View
 
 _NEVER_FOLDED = (Kind.CONTROL, Kind.STATEFUL, Kind.OPAQUE)
 _LONGEST_SHAPE = 8
@@ -46,6 +46,10 @@ def running_nodes(
     if view.qdq_ops:
         running = _fuse_quantized_groups(view, running, set(outputs))
     return running if view.follows_file_order else _without_dead_nodes(running, outputs)
+
+
+def runnable_subgraphs(node: Node) -> list[Graph]:
+    return [graph for graph in node.subgraphs if graph.can_run]
 
 
 def _is_folded(node: Node, fixed: dict[str, str]) -> bool:

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from slim.analyzer.execution import aliased_input, fixed_tensors, loop_spans, running_nodes
+from slim.analyzer.execution import (
+    aliased_input,
+    fixed_tensors,
+    loop_spans,
+    runnable_subgraphs,
+    running_nodes,
+)
 from slim.errors import InputError
 from slim.graph import Graph, Node, View
 
@@ -107,13 +113,15 @@ class _Timeline:
                 # What a TensorFlow 1 loop reads from outside is needed again after its last node.
                 loop = nodes[at : ends[at] + 1]
                 kept[ends[at]] = [name for member in loop for name in member.inputs if name in self.holders]
+            began = len(self.steps)
             if node.subgraphs:
                 self._run_subgraphs(node)
-            self._step(node, needed)
+            self._step(node, needed, len(self.steps) if self.shares else began)
             if at in kept:
                 self.read(kept[at], len(self.steps) - 1)
 
-    def _step(self, node: Node, needed: set[str]) -> None:
+    def _step(self, node: Node, needed: set[str], allocated_at: int) -> None:
+        """A planner that shares nothing sets the outputs aside before the node's subgraphs run."""
         step = len(self.steps)
         self.read(node.inputs + node.captures if node.subgraphs else node.inputs, step)
         source = aliased_input(node) if self.shares else ""
@@ -125,6 +133,7 @@ class _Timeline:
                 self.alias(name, source)
                 continue
             buffer = self.create(name)
+            buffer.first_step = allocated_at
             if at == 0 and self.shares and node.facts.in_place and buffer.bytes:
                 operands = [name for name in node.data_inputs if not self.view.tensors[name].is_state]
                 self.overwrites.append((buffer, [self.holders[n] for n in operands if n in self.holders]))
@@ -132,7 +141,7 @@ class _Timeline:
 
     def _run_subgraphs(self, node: Node) -> None:
         """Branches follow each other on the timeline, so the peak is that of the larger one."""
-        for graph in node.subgraphs:
+        for graph in runnable_subgraphs(node):
             operands = node.inputs[len(node.inputs) - len(graph.inputs) :]
             # A loop's body carries values of its own, while a branch or call reads the caller's.
             is_handed_on = self.shares and node.repeats == 1 and len(operands) == len(graph.inputs)

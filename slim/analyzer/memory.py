@@ -98,12 +98,11 @@ def why_unknown(tensor: Tensor, view: View) -> str:
         return f"the inputs have free sizes; give {' '.join(view.unbound_dims)}"
     producer = view.producers.get(tensor.name)
     origin = f" (from {producer.op})" if producer else ""
-    if tensor.size is not None:
-        return f"{tensor.name!r}{origin} holds {tensor.dtype} values, which have no fixed size"
-    return (
-        f"the size of {tensor.name!r}{origin} depends on the data or cannot be inferred; "
-        "--input and --output can leave that part out, and slim profile measures a real run"
-    )
+    if tensor.size is None:
+        cause = f"the size of {tensor.name!r}{origin} depends on the data or cannot be inferred"
+    else:
+        cause = f"{tensor.name!r}{origin} holds {tensor.dtype} values, which have no fixed size"
+    return f"{cause}; leave that part out with --input or --output, or measure a run with slim profile"
 
 
 def _loaded_bytes(tensor: Tensor) -> int | None:

@@ -11,6 +11,7 @@ _INTERPRETER_BYTES = 640
 _TENSOR_BYTES = 24
 _NODE_BYTES = 192
 _CHANNEL_BYTES = 8
+_LSTM_BYTES = 640
 
 
 def micro_lifetimes(view: View) -> Lifetimes:
@@ -32,6 +33,7 @@ def estimated_overhead(view: View) -> int:
     shapes = [view.tensors[name].shape for node in convolutions for name in node.outputs[:1] if name]
     channels = sum(shape[-1] or 0 for shape in shapes if shape)
     records = _TENSOR_BYTES * len(view.tensors) + _NODE_BYTES * len(view.nodes)
+    records += _LSTM_BYTES * sum("LSTM" in node.op for node in view.nodes)
     return _INTERPRETER_BYTES + records + _CHANNEL_BYTES * channels
 
 

@@ -1,13 +1,16 @@
 """`slim.analyze`: what models cost, worked out without running them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from slim.analyzer.analysis import Request, analyze_model, side_by_side
-from slim.analyzer.records import Analysis, SideBySide
+from slim.analyzer.records import Analysis, MicroArena, SideBySide
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
+from slim.errors import SlimError
 from slim.formats.open import needs_isolation, open_model
+from slim.graph import Selection
 from slim.system.isolation import isolated
 from slim.system.units import parse_bytes
 
@@ -44,15 +47,29 @@ def analyze(
             )
             for item in configured_models()
         ]
-    analyses = (
-        isolated(_analyze_all, jobs) if any(needs_isolation(path) for path, _ in jobs) else _analyze_all(jobs)
-    )
+    is_native = any(needs_isolation(path) for path, _ in jobs)
+    analyses = isolated(_analyze_all, jobs) if is_native else _analyze_all(jobs)
     return analyses[0] if len(analyses) == 1 else side_by_side(analyses, memory_bytes)
 
 
 def _analyze_all(jobs: Sequence[tuple[Path, Request]]) -> list[Analysis]:
-    return [analyze_file(path, request) for path, request in jobs]
+    return [_analyze(path, request) for path, request in jobs]
 
 
-def analyze_file(path: Path, request: Request) -> Analysis:
-    return analyze_model(open_model(path, request.selection), request)
+def _analyze(path: Path, request: Request) -> Analysis:
+    model = open_model(path, request.selection)
+    if request.target != "mcu" or model.format != "tflite":
+        return analyze_model(model, request)
+    try:
+        measured = isolated(_ask_micro, path, request.selection)
+    except SlimError as error:
+        analysis = analyze_model(model, request)
+        return replace(analysis, notes=(*analysis.notes, f"The overhead is an estimate: {error}"))
+    return analyze_model(model, request, measured)
+
+
+def _ask_micro(path: Path, selection: Selection) -> MicroArena:
+    from slim.formats.tflite.model import load
+
+    arena = load(path, selection).micro_arena()
+    return MicroArena(arena.tensors, arena.overhead, arena.total, is_measured=True)

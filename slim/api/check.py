@@ -5,16 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from slim.analyzer.analysis import Request
+from slim.analyzer.analysis import Request, analyze_model
 from slim.analyzer.records import Analysis
-from slim.api.analyze import analyze_file
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
 from slim.budget import baseline, static, template
 from slim.budget.config import FILE_NAME, Config, ConfiguredModel, Limits, find_config, load_config
 from slim.budget.limits import Limit, read_limits
 from slim.budget.records import Check, Verdict
 from slim.errors import InputError, SlimError
-from slim.formats.open import needs_isolation
+from slim.formats.open import needs_isolation, open_model
 from slim.graph import Selection
 from slim.system import isolation, output
 
@@ -155,7 +154,7 @@ def _analyses(jobs: Sequence[tuple[Path, Request]]) -> list[Analysis | str]:
 
     def attempt(path: Path, request: Request) -> Analysis | str:
         try:
-            return analyze_file(path, request)
+            return analyze_model(open_model(path, request.selection), request)
         except SlimError as error:
             return str(error) if str(path) in str(error) else f"{path}: {error}"
 

@@ -17,7 +17,7 @@ _BLOCK_SECONDS = 0.25
 _Z = 3.29
 # Other work on the machine only ever slows a run, so a failure must outlast a passing disturbance.
 _SECONDS_TO_PASS = 1.5
-_SECONDS_TO_FAIL = 6.0
+_SECONDS_TO_FAIL = 3.5
 
 
 def latency_verdict(

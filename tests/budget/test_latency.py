@@ -22,7 +22,7 @@ def test_a_fifth_of_margin_decides_the_same_way_every_time(limit, status):
 
 
 def test_a_passing_disturbance_does_not_fail_the_gate():
-    assert verdict(0, 12, lambda now: 3 if now < 4 else 1).status == "pass"
+    assert verdict(0, 12, lambda now: 3 if now < 2.5 else 1).status == "pass"
 
 
 def test_the_percentile_is_the_one_asked_for():

@@ -85,11 +85,12 @@ def _fit(fit: Fit) -> str:
 
 
 def _shortened(name: str) -> str:
-    """Converters join the names of fused nodes into lines that no screen holds."""
-    return (
-        name
-        if len(name) <= _NAME_WIDTH
-        else f"{name[: _NAME_WIDTH // 3]}...{name[3 - 2 * _NAME_WIDTH // 3 :]}"
+    """TFLite's converter joins the names of fused nodes with semicolons, into lines that no screen holds."""
+    if len(name) <= _NAME_WIDTH:
+        return name
+    first, separator, _ = name.partition(";")
+    return (f"...{first[-_NAME_WIDTH:]}" if len(first) > _NAME_WIDTH else first) + (
+        ";..." if separator else ""
     )
 
 

@@ -136,6 +136,8 @@ def _name_tensors(
         if count > 1 or not isinstance(name, str):
             raise ValueError(f"tensor {name!r} is defined twice or has no readable name")
     own = {name: names.fresh(name) if name in seen else name for name in defined_names(graph)}
+    if not all(value.name for value in (*graph.input, *graph.output)):
+        raise ValueError("an input or output has no name")
     seen.update(own)
     scope = outer.new_child(own | {"": ""})
 

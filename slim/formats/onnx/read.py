@@ -56,6 +56,12 @@ def read(path: Path) -> Skeleton:
     side_files = _SideFiles(path, payloads)
     for tensor in tensors.all_tensors(proto):
         limits.check_shape(path, tensor.name, tensor.dims)
+        is_misplaced_text = tensor.data_type == tensor.STRING and tensor.external_data
+        if tensor.data_type not in tensors.DTYPES or is_misplaced_text:
+            raise InputError(
+                f"{path} stores tensor {tensor.name!r} with element type {tensor.data_type}, "
+                "which slim cannot read; export it again with a more common type"
+            )
         if tensor.data_location == tensor.EXTERNAL and tensors.payload_index(tensor) is None:
             side_files.attach(tensor)
         _check_length(tensor, payloads)

@@ -113,7 +113,7 @@ def stored_bytes(tensor: pb.TensorProto, payloads: Payloads) -> int:
         return len(payloads[index])
     if tensor.data_type == tensor.STRING:
         return sum(map(len, tensor.string_data))
-    if tensor.HasField("raw_data") or tensor.data_type not in DTYPES:
+    if tensor.HasField("raw_data"):
         return len(tensor.raw_data)
     field, storage = _typed_field(DTYPES[tensor.data_type])
     return len(getattr(tensor, field)) * storage.itemsize

@@ -62,10 +62,12 @@ def compare_models(
     metric: Metric | None = None,
     accuracy: Accuracy | None = None,
     reopen: Sequence[Callable[[], Model]] = (),
+    after_bytes: int | None = None,
 ) -> Comparison:
     """`samples` fit `before`. A known `accuracy` saves running them again.
 
     `reopen` holds a picklable function per model that opens it in a fresh process, to measure its memory.
+    `before` counts as large as its files, and `after` as `after_bytes` or else as it would be saved.
     """
     sides = (StandIn(before, before), StandIn(before, after))
     feeds = next(samples.batches()).feeds
@@ -112,7 +114,8 @@ def compare_models(
             f"The batch sizes differ; the second model is timed over {len(calls[1])} run(s) of its own."
         )
 
-    first, second = map(_figures, (before, after), calls, runtimes, peaks, latencies)
+    sizes = (bytes_on_disk(before), after_bytes or after.stored_bytes())
+    first, second = map(_figures, (before, after), sizes, calls, runtimes, peaks, latencies)
     return Comparison(
         before=first,
         after=second,
@@ -128,8 +131,12 @@ def compare_models(
     )
 
 
+def bytes_on_disk(model: Model) -> int:
+    return sum(file.stat().st_size for file in model.files)
+
+
 def are_large(before: Model, after: Model) -> bool:
-    return before.stored_bytes() + after.stored_bytes() > LARGE_BYTES
+    return bytes_on_disk(before) + bytes_on_disk(after) > LARGE_BYTES
 
 
 def side_by_side(
@@ -164,14 +171,19 @@ def _peak_memory(reopen: Callable[[], Model], feeds: Feeds, threads: int) -> int
 
 
 def _figures(
-    model: Model, calls: list[Outputs], runtime: str, process_peak: int | None, timing: Latency
+    model: Model,
+    file_bytes: int,
+    calls: list[Outputs],
+    runtime: str,
+    process_peak: int | None,
+    timing: Latency,
 ) -> ModelFigures:
     memory = activation_memory(model.view({name: values.shape for name, values in calls[0].items()}))
     return ModelFigures(
         path=model.path,
         format=model.format,
         runtime=runtime,
-        file_bytes=model.stored_bytes(),
+        file_bytes=file_bytes,
         activation_peak_bytes=memory.peak_bytes,
         arena_bytes=memory.arena_bytes,
         memory_unknown_reason=memory.unknown_reason if memory.peak_bytes is None else None,

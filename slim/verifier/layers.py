@@ -2,12 +2,13 @@
 
 import collections
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from slim.graph import Array, Kind, Model, RunOptions, Tensor, View
+from slim.graph.names import short_name
 from slim.samples.records import Samples
 from slim.system import progress
 from slim.verifier.accuracy import decibels
@@ -39,7 +40,7 @@ def rank_layers(
     before: Model, after: Model, samples: Samples, output_sqnr_db: float
 ) -> tuple[Divergence, ...]:
     """The tensors that both models have, those that add the most noise first."""
-    samples = samples.take(range(min(len(samples), MAX_SAMPLES)))
+    samples = samples.take(range(0, len(samples), math.ceil(len(samples) / MAX_SAMPLES)))
     sides = (StandIn(before, before), StandIn(before, after))
     feeds = next(samples.batches()).feeds
     first, second = (
@@ -54,7 +55,8 @@ def rank_layers(
             results = runner.run(side.calls(batch.feeds)[0])
             yield {name: real_values(results[t.name], t.quantization) for name, t in tensors.items()}
 
-    own = {name: first.tensors[name] for name in twins}
+    main = _activations(first)
+    own = {name: main[_as_read(name, first, main)] for name in twins}
     pairs = side_by_side(*map(tapped, (before, after), sides, (own, twins)), in_turn=are_large(before, after))
     sums = {name: _Sums() for name in twins}
     for reference, candidate in progress.track(pairs, "Comparing layers", len(samples)):
@@ -67,7 +69,10 @@ def _twins(first: View, second: View) -> dict[str, Tensor]:
     """By tensor of the first model, the second's that means the same."""
     ours, theirs = _activations(first), _activations(second)
     by_name = {plain_name(name): name for name in reversed(theirs)} | {name: name for name in theirs}
-    named = {name: by_name.get(name) or by_name.get(plain_name(name)) for name in ours}
+    named = {
+        name: by_name.get(name) or by_name.get(short_name(name)) or by_name.get(plain_name(name))
+        for name in ours
+    }
     twins = {name: other for name, other in named.items() if other}
     # A layer's input is the same tensor however a converter has renamed and fused what leads up to it.
     their_layers = _layer_inputs(second)
@@ -76,7 +81,18 @@ def _twins(first: View, second: View) -> dict[str, Tensor]:
             twins[name] = their_layers[key]
     ports = pair_ports(first.outputs, second.outputs)
     twins |= {port.tensor: ports[port.name].tensor for port in first.outputs if port.name in ports}
-    return {name: theirs[other] for name, other in twins.items() if name in ours and other in theirs}
+    shared = {name: other for name, other in twins.items() if name in ours and other in theirs}
+    return {name: second.tensors[_as_read(other, second, theirs)] for name, other in shared.items()}
+
+
+def _as_read(tensor: str, view: View, main: Container[str]) -> str:
+    """What later layers see of a tensor: a quantizing node after it may also stand for its ReLU."""
+    readers = view.readers(tensor)
+    if len(readers) == 1 and readers[0].kind is Kind.QUANTIZE:
+        for node in view.readers(readers[0].outputs[0]):
+            if node.kind is Kind.DEQUANTIZE and node.outputs[0] in main:
+                return node.outputs[0]
+    return tensor
 
 
 def _activations(view: View) -> dict[str, Tensor]:

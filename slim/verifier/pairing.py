@@ -15,8 +15,8 @@ Dims = Sequence[int | str | None]
 
 
 def plain_name(name: str) -> str:
-    """A name without what converters add to it. TensorFlow's lists fused ops after a semicolon."""
-    return re.sub(r"^serving_default_|:0$", "", name.partition(";")[0])
+    """A name without what converters add to it."""
+    return re.sub(r"^serving_default_|:0$", "", name)
 
 
 def pair_ports(first: Sequence[Port], second: Sequence[Port]) -> dict[str, Port]:

@@ -3,6 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
+from slim.formats.open import open_model
+from slim.graph import Selection
+
 v1 = tf.compat.v1
 
 
@@ -26,6 +29,10 @@ def graph_of(build, *, v1_control_flow=False):
 def save(graph_def, path):
     path.write_bytes(graph_def.SerializeToString())
     return path
+
+
+def opened(graph_def, folder, **selection):
+    return open_model(save(graph_def, folder / "model.pb"), Selection(**selection))
 
 
 def run(graph_def, feeds, outputs):

@@ -4,16 +4,20 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from slim.errors import InputError, first_line
 from slim.formats.tensorflow import graphdef
+from slim.formats.tensorflow.edit import Editor
 from slim.formats.tensorflow.ends import inference_value
 from slim.formats.tensorflow.model import TensorFlowModel
 from slim.formats.tensorflow.program import MAIN, Body, Program, placeholder, split
 from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.safety import check_runnable
 from slim.formats.tensorflow.saved_model import DEFAULT_SIGNATURE
+from slim.formats.tensorflow.shapes import infer
 from slim.formats.tensorflow.tidy import simplified_flow
-from slim.formats.tensorflow.values import shape_fields
+from slim.formats.tensorflow.values import INT32, shape_fields
 from slim.formats.tflite.model import from_bytes
 from slim.graph import Model, Selection, Shape
 from slim.graph.binding import bind
@@ -42,7 +46,7 @@ def to_tflite(model: Model) -> Model:
         except Exception as error:
             failure = error
         else:
-            return from_bytes(data, model.path)
+            return from_bytes(data, model.path, Selection(shapes=model.selection.shapes))
         finally:
             file.unlink()
     choice = ", or choose one --signature" if len(entries) > 1 else ""
@@ -97,7 +101,21 @@ def _prepared(model: TensorFlowModel, shapes: Mapping[str, Shape]) -> Program:
         placeholder(tensor, main.ops[tensor].get("dtype"), shapes[tensor]) for tensor in ports.values()
     ]
     main = main.changed([*main.ops.values(), *holders], inputs=tuple(ports.values()))
-    return program.changed(main, input_names=tuple(ports)).trimmed()
+    return _with_static_lists(program.changed(main, input_names=tuple(ports)), shapes).trimmed()
+
+
+def _with_static_lists(program: Program, shapes: Mapping[str, Shape]) -> Program:
+    """A recurrent layer's list is declared with a free batch, which the converter cannot work out."""
+    editor = Editor(program, MAIN)
+    elements = infer(program, shapes).list_elements
+    for op in program.main.ops.values():
+        if op.type in ("TensorListReserve", "TensorListStack"):
+            at = int(op.type == "TensorListStack")
+            shape = elements.get(op.inputs[0] if at else op.name)
+            if shape is not None and None not in shape:
+                sizes = editor.add_constant(f"{op.name}/sizes", np.array(shape), op.get("shape_type", INT32))
+                editor.put(op.changed(inputs=(*op.inputs[:at], sizes, *op.inputs[at + 1 :])))
+    return program.changed(editor.finished())
 
 
 def _saved_model(programs: Mapping[str, Program]) -> Message:

@@ -12,13 +12,13 @@ from slim.formats.tensorflow.program import (
     Op,
     Program,
     constant,
-    fresh_name,
     identity,
     op_name,
     split,
 )
 from slim.formats.tensorflow.values import HALF, INT8, attribute, numpy_type
 from slim.graph import Array, Edits, LayerEdit, Plan, QuantizedWeight
+from slim.graph.names import fresh_name
 
 
 class Editor:

@@ -13,7 +13,6 @@ from slim.formats.tensorflow.program import (
     Body,
     Op,
     Program,
-    fresh_name,
     join,
     op_name,
     placeholder,
@@ -22,6 +21,7 @@ from slim.formats.tensorflow.program import (
 from slim.formats.tensorflow.shapes import infer
 from slim.formats.tensorflow.values import BOOL, FLOAT, STRING, read_shape
 from slim.graph import Array, Selection
+from slim.graph.names import fresh_name
 
 WITH_DEFAULT = "PlaceholderWithDefault"
 _PIPELINES = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")

@@ -14,12 +14,12 @@ from slim.formats.tensorflow.program import (
     Body,
     Op,
     Program,
-    fresh_name,
     identity,
     join,
 )
 from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.values import INT32, attribute
+from slim.graph.names import fresh_name
 
 _HANDING_ON = ("Identity", "Switch", "Enter", "RefIdentity", "RefSwitch", "RefEnter")
 

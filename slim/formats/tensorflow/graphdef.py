@@ -25,7 +25,7 @@ from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.values import attribute
 from slim.graph.limits import MAX_NODES, check_count, check_shape
 
-_NAME = re.compile(r"[\w./>-]+", re.ASCII)
+_NAME = re.compile(r"[\w./<>-]+", re.ASCII)
 _TENSOR = re.compile(rf"({_NAME.pattern})(?::(\d{{1,5}}))?", re.ASCII)
 # By an attribute's type in an op's definition: the field that holds its value.
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
@@ -53,8 +53,8 @@ def read(graph_def: Message) -> Program:
     functions = {function.signature.name: function for function in graph_def.library.function}
     count = len(graph_def.node) + sum(len(function.node_def) for function in functions.values())
     check_count("the graph", "nodes", count, MAX_NODES)
-    if not graph_def.node or not all(map(_NAME.fullmatch, functions)):
-        raise _damaged("it has no nodes, or a function without a valid name")
+    if not graph_def.node or MAIN in functions:
+        raise _damaged("it has no nodes, or a function without a name")
     headers = {name: Body({}, header=_header(function)) for name, function in functions.items()}
     program = Program(headers, graph_def.versions)
     bodies = {name: _read_function(function, program) for name, function in functions.items()}

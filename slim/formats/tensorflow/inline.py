@@ -3,9 +3,10 @@
 from collections import Counter
 
 from slim.errors import InputError
-from slim.formats.tensorflow.program import ARGUMENT, CALLS, Body, Op, Program, fresh_name, join, split
+from slim.formats.tensorflow.program import ARGUMENT, CALLS, Body, Op, Program, join, split
 from slim.formats.tensorflow.values import attribute
 from slim.graph.limits import MAX_NESTING, MAX_NODES
+from slim.graph.names import fresh_name
 
 
 def inlined(program: Program, *, shared: bool) -> Program:

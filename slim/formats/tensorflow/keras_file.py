@@ -13,7 +13,8 @@ from typing import Any
 from slim.errors import InputError, first_line
 from slim.formats.tensorflow import saved_model
 from slim.formats.tensorflow.keras_config import REMEDY, check_config
-from slim.formats.tensorflow.program import Program, fresh_name
+from slim.formats.tensorflow.program import Program
+from slim.graph.names import fresh_name
 from slim.system.isolation import native, scratch_folder
 
 

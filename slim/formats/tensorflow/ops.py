@@ -45,7 +45,7 @@ _ROWS = {
     "Pad MirrorPad": replace(_MOVES, kind=Kind.PAD),
     "PadV2": OpFacts(Kind.PAD, _FIRST),
     "ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea": replace(_MOVES, kind=Kind.RESIZE),
-    "ConcatV2 Concat Pack": OpFacts(Kind.CONCAT, None, ScaleRule.SAME),
+    "ConcatV2 Concat": OpFacts(Kind.CONCAT, None, ScaleRule.SAME),
     "Slice StridedSlice SplitV Unpack": OpFacts(Kind.SLICE, _FIRST, ScaleRule.SAME),
     "Split": OpFacts(Kind.SLICE, (1,), ScaleRule.SAME),
     "Shape ShapeN Size Rank": OpFacts(Kind.SHAPE, ()),

@@ -218,15 +218,6 @@ def op_name(tensor: str) -> str:
     return tensor.partition(":")[0]
 
 
-def fresh_name(wish: str, taken: set[str]) -> str:
-    """Adds the name to `taken`."""
-    name, number = wish, len(taken)
-    while name in taken:
-        name, number = f"{wish}_{number}", number + 1
-    taken.add(name)
-    return name
-
-
 def argument_types(op: Op, argument: Message) -> list[int]:
     """The type of each tensor that one input or output argument of an op's definition stands for."""
     if argument.type_list_attr:

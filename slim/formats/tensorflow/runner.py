@@ -53,8 +53,12 @@ class TensorFlowRunner:
         with self._reporting("loading"):
             self._graph = NativeGraph(graphdef.write(program))
             self._session = Session(self._graph, config)
-        self._fetches = {key: self._output(tensor) for key, tensor in fetches.items()}
-        self._fed = [self._output(port.tensor) for port in self._inputs]
+        self._results = fetches
+        self._fed = {port.tensor: self._output(port.tensor) for port in self._inputs}
+        # A session refuses to fetch what it is fed.
+        self._fetched = {
+            tensor: self._output(tensor) for tensor in fetches.values() if tensor not in self._fed
+        }
         self._setup = [self._graph.operation(effect) for effect in main.effects]
         self._has_variables = bool(variables)
 
@@ -72,15 +76,16 @@ class TensorFlowRunner:
         return metadata
 
     def _run(self, feeds: Feeds, trace: Message | None) -> dict[str, Array]:
-        values = [_feed(port, feeds, self._name) for port in self._inputs]
+        values = {port.tensor: _feed(port, feeds, self._name) for port in self._inputs}
         with self._reporting("running"):
             if self._setup:
                 self._session.run([], [], self._setup)
                 # Tables are filled once; variables start each run from their saved values.
                 self._setup = self._setup if self._has_variables else []
-            fed = list(zip(self._fed, values, strict=True))
-            results = self._session.run(fed, list(self._fetches.values()), trace=trace)
-        return dict(zip(self._fetches, results, strict=True))
+            fed = [(output, values[tensor]) for tensor, output in self._fed.items()]
+            results = self._session.run(fed, list(self._fetched.values()), trace=trace)
+        values |= zip(self._fetched, results, strict=True)
+        return {name: values[tensor] for name, tensor in self._results.items()}
 
     def _output(self, tensor: str) -> Output:
         name, index = split(tensor)

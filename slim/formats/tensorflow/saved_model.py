@@ -21,7 +21,6 @@ from slim.formats.tensorflow.program import (
     Op,
     Program,
     constant,
-    fresh_name,
     identity,
     op_name,
 )
@@ -29,6 +28,7 @@ from slim.formats.tensorflow.protos import Message
 from slim.formats.tensorflow.runner import TensorFlowRunner
 from slim.formats.tensorflow.tidy import simplified_flow
 from slim.graph import RunOptions, Selection
+from slim.graph.names import fresh_name
 from slim.system.isolation import scratch_folder
 
 DEFAULT_SIGNATURE = "serving_default"

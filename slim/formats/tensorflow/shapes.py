@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+import numpy as np
+
 from slim.errors import InputError, NativeError
+from slim.formats.tensorflow import sequences
 from slim.formats.tensorflow.c_api import NativeGraph, Output
 from slim.formats.tensorflow.loops import Counter, flat_loop_repeats, step_of, trip_count
 from slim.formats.tensorflow.program import (
@@ -21,12 +24,13 @@ from slim.formats.tensorflow.program import (
     Op,
     Program,
     argument_types,
+    constant,
     is_back_edge,
     join,
 )
 from slim.formats.tensorflow.protos import message
 from slim.formats.tensorflow.safety import reaches_outside
-from slim.formats.tensorflow.values import RESOURCE, VARIANT, attribute, read_shape, type_name
+from slim.formats.tensorflow.values import RESOURCE, VARIANT, attribute, common_shape, read_shape, type_name
 from slim.graph import Shape
 from slim.graph.limits import MAX_NESTING, MAX_NODES
 
@@ -42,6 +46,10 @@ class _Value:
     native: Output | None = None
     """None for a tensor of unknown type."""
 
+    @property
+    def key(self) -> object:
+        return id(self) if self.native is None else self.native.operation
+
 
 @dataclass
 class Inference:
@@ -51,22 +59,19 @@ class Inference:
     """By body and op: for a While, and for each op inside a TensorFlow 1 loop."""
     rejections: dict[str, str] = field(default_factory=dict)
     """By op of the main graph: why TensorFlow finds its inputs unfit."""
+    list_elements: dict[str, Shape | None] = field(default_factory=dict)
+    """By tensor of the main graph that is a list: the shape of what is put into it."""
 
 
 def infer(program: Program, shapes: Mapping[str, Shape | None]) -> Inference:
     """`shapes` overrides those that the main graph's placeholders state."""
     inferrer = _Inferrer(program)
     ops = program.main.ops
-    inferrer.body(MAIN, {name: inferrer.stand_in(ops[name].get("dtype"), at) for name, at in shapes.items()})
+    inputs = {name: inferrer.stand_in(ops[name].get("dtype"), shape) for name, shape in shapes.items()}
+    values = inferrer.body(MAIN, inputs)
+    lists = {name: value.key for name, value in values.items() if value.code == VARIANT}
+    inferrer.result.list_elements = {name: inferrer.sequences.element(key) for name, key in lists.items()}
     return inferrer.result
-
-
-def _common(shapes: Sequence[Shape | None]) -> Shape | None:
-    """The most that is true of all of them."""
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) != len(shapes) or len({len(shape) for shape in known}) != 1:
-        return None
-    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known, strict=True))
 
 
 class _Inferrer:
@@ -76,7 +81,7 @@ class _Inferrer:
         self.graph = NativeGraph(message("GraphDef")(versions={"producer": program.versions.producer}))
         self.callers: list[str] = []
         self.budget = 4 * MAX_NODES
-        self.elements: dict[int, Shape | None] = {}
+        self.sequences = sequences.Sequences()
 
     def stand_in(self, code: int, shape: Shape | None) -> _Value:
         try:
@@ -107,14 +112,18 @@ class _Inferrer:
                     results = self._outputs(name, op, values, widened)
                     values.update((join(op.name, index), value) for index, value in enumerate(results))
             merges = [op for op in body.ops.values() if op.type == "Merge"]
-            joined = {op.name: _common([values[x].shape for x in (op.name, *op.inputs)]) for op in merges}
+            joined = {
+                op.name: common_shape([values[x].shape for x in (op.name, *op.inputs)]) for op in merges
+            }
             wider = {merge: shape for merge, shape in joined.items() if shape != values[merge].shape}
             if wider.items() <= widened.items():
                 break
             widened |= wider
         self.callers.pop()
         seen = self.result.shapes.setdefault(name, {})
-        seen |= {key: _common([value.shape, seen.get(key, value.shape)]) for key, value in values.items()}
+        seen |= {
+            key: common_shape([value.shape, seen.get(key, value.shape)]) for key, value in values.items()
+        }
         for op_name, count in flat_loop_repeats(body, lambda x: self._integer(values[x])).items():
             self._count(name, op_name, count)
         return values
@@ -132,8 +141,10 @@ class _Inferrer:
         results: Sequence[_Value] = ()
         if op.type in _HANDING_ON:
             return inputs if op.type == "IdentityN" else inputs[:1] * len(codes)
+        if op.type == "TensorArraySizeV3" and (length := self.sequences.length(inputs[0].key)) is not None:
+            return self._native(scope, constant(op.name, np.array(length, np.int32)), [], codes)
         if op.type in ("Merge", "RefMerge"):
-            results = [self.stand_in(codes[0], widened.get(op.name, _common([x.shape for x in inputs])))]
+            results = [self.stand_in(codes[0], widened.get(op.name, common_shape([x.shape for x in inputs])))]
             results.append(self.stand_in(codes[1], ()))
         elif op.type == "Const" and math.prod(size or 0 for size in op.shape or ()) > _SMALL_ELEMENTS:
             return [self.stand_in(codes[0], op.shape)]
@@ -146,7 +157,8 @@ class _Inferrer:
         hints = (
             [*map(read_shape, op.attrs["_output_shapes"].list.shape)] if "_output_shapes" in op.attrs else []
         )
-        hints = self._array_hints(op, inputs) or hints
+        if op.type in sequences.OPS:
+            results = [self._refined(results[0], self._follow_sequence(op, inputs, results[0])), *results[1:]]
         return [*map(self._refined, results, hints), *results[len(hints) :]]
 
     def _native(self, scope: str, op: Op, inputs: list[_Value], codes: list[int]) -> list[_Value]:
@@ -177,18 +189,11 @@ class _Inferrer:
         self.graph.refine(value.native, hint)
         return _Value(value.code, self.graph.shape(value.native), value.native)
 
-    def _array_hints(self, op: Op, inputs: list[_Value]) -> list[Shape | None]:
-        """What a TensorArray yields has the shape of what went in, which only its Python wrapper tracks."""
-        if not op.type.startswith("TensorArray") or len(inputs) < 3 or inputs[0].native is None:
-            return []
-        array, shape = inputs[0].native.operation, inputs[2].shape
-        if op.type in ("TensorArrayWriteV3", "TensorArrayScatterV3"):
-            element = shape[1:] if shape and "Scatter" in op.type else shape
-            self.elements[array] = _common([element, self.elements.get(array, element)])
-        element = self.elements.get(array)
-        if op.type == "TensorArrayGatherV3" and element is not None:
-            return [(None, *element)]
-        return [element] if op.type == "TensorArrayReadV3" else []
+    def _follow_sequence(self, op: Op, inputs: list[_Value], result: _Value) -> Shape | None:
+        shapes = [value.shape for value in inputs]
+        return self.sequences.follow(
+            op, inputs[0].key, result.key, shapes, lambda at: self._integer(inputs[at])
+        )
 
     def _call(self, name: str, arguments: Sequence[_Value]) -> tuple[dict[str, _Value], list[_Value]]:
         """All of a function's values, and its results."""
@@ -204,7 +209,7 @@ class _Inferrer:
             return self._loop(scope, op, inputs)
         if op.type in BRANCHES:
             outcomes = zip(*(self._call(name, inputs[1:])[1] for name in callees), strict=False)
-            return [self.stand_in(each[0].code, _common([x.shape for x in each])) for each in outcomes]
+            return [self.stand_in(each[0].code, common_shape([x.shape for x in each])) for each in outcomes]
         if op.type in CALLS or op.type == callees[0]:
             return self._call(callees[0], inputs)[1]
         for name in callees:
@@ -228,7 +233,9 @@ class _Inferrer:
             pairs = zip(initial, shapes, fixed, strict=True)
             variables = [x if is_fixed else self.stand_in(x.code, shape) for x, shape, is_fixed in pairs]
             values, results = self._call(name, variables)
-            wider = [_common([shape, result.shape]) for shape, result in zip(shapes, results, strict=True)]
+            wider = [
+                common_shape([shape, result.shape]) for shape, result in zip(shapes, results, strict=True)
+            ]
             if wider == shapes:
                 break
             shapes = wider

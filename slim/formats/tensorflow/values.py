@@ -1,6 +1,7 @@
 """Data types, shapes and stored tensors, between TensorFlow's messages and numpy."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,14 @@ def attribute(**field: Any) -> Message:
 
 def read_shape(shape: Message) -> Shape | None:
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+
+
+def common_shape(shapes: Sequence[Shape | None]) -> Shape | None:
+    """The most that is true of all of them."""
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) != len(shapes) or len({len(shape) for shape in known}) != 1:
+        return None
+    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known, strict=True))
 
 
 def shape_fields(shape: Shape | None) -> dict[str, Any]:

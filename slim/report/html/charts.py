@@ -1,0 +1,100 @@
+"""The data that charts.js draws, cut down to what a screen can show."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from slim.report.document import LatencyChart, MemoryChart, Treemap
+from slim.report.escaping import printable
+from slim.system.units import format_bytes, format_milliseconds
+
+_MAX_TILES = 80
+"""Of one module; the smallest beyond that share a tile."""
+_MAX_DEPTH = 12
+_MAX_RUNS = 2000
+
+_Item: TypeAlias = tuple[list[str], int]
+"""What is left of a name's path, and its bytes."""
+
+
+def chart_data(chart: Treemap | MemoryChart | LatencyChart) -> dict[str, object] | None:
+    """None for a chart with nothing in it."""
+    if isinstance(chart, Treemap):
+        return _treemap(chart)
+    return _memory(chart) if isinstance(chart, MemoryChart) else _latency(chart)
+
+
+def _treemap(chart: Treemap) -> dict[str, object] | None:
+    # Converters join the names of fused tensors with ";". Each step keeps the separator before it.
+    items = [
+        (re.split(r"(?<=[^/.])(?=[/.])", printable(name).partition(";")[0], maxsplit=_MAX_DEPTH), size)
+        for name, size in chart.bytes_by_name
+        if size > 0
+    ]
+    tiles: list[tuple[str, int, int]] = [("All", -1, _total(items))]
+    pending = [(0, items)]
+    for parent, members in pending:
+        for label, size, below in _children(members):
+            tiles.append((label, parent, size))
+            if below:
+                pending.append((len(tiles) - 1, below))
+    rows = [(label, parent, size, format_bytes(size)) for label, parent, size in tiles]
+    return {"kind": "treemap", "tiles": rows} if items else None
+
+
+def _total(items: list[_Item]) -> int:
+    return sum(size for _, size in items)
+
+
+def _children(items: list[_Item]) -> Iterator[tuple[str, int, list[_Item]]]:
+    """Label, bytes and content of each tile one level down. A module with one child is merged with it."""
+    groups = defaultdict(list)
+    for path, size in items:
+        groups[path[0] if path else ""].append((path[1:], size))
+    ranked = sorted(groups.items(), key=lambda group: -_total(group[1]))
+    for label, members in ranked[:_MAX_TILES]:
+        while members[0][0] and all(path[:1] == members[0][0][:1] for path, _ in members):
+            label += members[0][0][0]
+            members = [(path[1:], size) for path, size in members]
+        below = members if any(path for path, _ in members) else []
+        yield label.lstrip("/.") or "(itself)", _total(members), below
+    if rest := ranked[_MAX_TILES:]:
+        yield f"{len(rest):,} smaller", sum(_total(members) for _, members in rest), []
+
+
+def _memory(chart: MemoryChart) -> dict[str, object] | None:
+    if not any(chart.live_bytes):
+        return None
+    blocks = [
+        (
+            printable(block.name),
+            block.first_step,
+            block.last_step,
+            block.offset,
+            block.bytes,
+            format_bytes(block.bytes),
+        )
+        for block in chart.blocks
+    ]
+    return {
+        "kind": "memory",
+        "steps": [printable(step) for step in chart.steps],
+        "live": chart.live_bytes,
+        "liveText": [format_bytes(size) for size in chart.live_bytes],
+        "blocks": blocks,
+    }
+
+
+def _latency(chart: LatencyChart) -> dict[str, object] | None:
+    series = [
+        {
+            "name": printable(name),
+            "runs": [float(f"{run:.4g}") for run in sorted(runs)[:: -(-len(runs) // _MAX_RUNS)]],
+            "summary": f"median {format_milliseconds(statistics.median(runs))} of {len(runs):,} runs",
+        }
+        for name, runs in chart.milliseconds
+        if runs
+    ]
+    return {"kind": "latency", "series": series} if series else None

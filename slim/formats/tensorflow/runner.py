@@ -4,9 +4,8 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from slim.errors import InputError, NativeError
+from slim.formats.feeds import checked_feed
 from slim.formats.tensorflow import graphdef
 from slim.formats.tensorflow.c_api import NativeGraph, Output, Session, library
 from slim.formats.tensorflow.program import VARIABLES, Program, split
@@ -76,7 +75,7 @@ class TensorFlowRunner:
         return metadata
 
     def _run(self, feeds: Feeds, trace: Message | None) -> dict[str, Array]:
-        values = {port.tensor: _feed(port, feeds, self._name) for port in self._inputs}
+        values = {port.tensor: checked_feed(port, feeds) for port in self._inputs}
         with self._reporting("running"):
             if self._setup:
                 self._session.run([], [], self._setup)
@@ -99,22 +98,3 @@ class TensorFlowRunner:
         except NativeError as error:
             reason = re.sub(r"\{\{(?:function_)?node ([^}]+)\}\}", r"\1", str(error))
             raise NativeError(f"TensorFlow failed {activity} {self._name}: {reason}") from error
-
-
-def _feed(port: Port, feeds: Feeds, model: str) -> Array:
-    """The C API itself checks neither types nor declared shapes."""
-    given = feeds.get(port.name, port.default)
-    if given is None:
-        raise InputError(f"{model} needs a value for input {port.name!r}; add it to the data")
-    values = np.asarray(given)
-    dims = values.shape if port.dims is None else port.dims
-    fits = len(dims) == values.ndim and all(
-        dim in (None, n) for dim, n in zip(dims, values.shape, strict=True)
-    )
-    if not fits or ("string" if values.dtype.kind in "OSU" else values.dtype.name) != port.dtype:
-        declared = ", ".join("?" if dim is None else str(dim) for dim in dims)
-        raise InputError(
-            f"input {port.name!r} of {model} takes {port.dtype} [{declared}], "
-            f"not {values.dtype} {list(values.shape)}; give data that fits"
-        )
-    return values

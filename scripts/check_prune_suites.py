@@ -14,7 +14,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-os.environ["SLIM_IN_PROCESS"] = "1"
+os.environ |= {"SLIM_IN_PROCESS": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 import numpy as np
 
@@ -45,10 +45,8 @@ def check(path: Path, entry: dict, feeds_inputs: bool, scratch: Path) -> str:
     except slim.SlimError:
         return "original does not run"
     out = scratch / path.name
-    ports = open_model(path, Selection(**ends)).inputs
-    sample = {port.name: values[None] for port, values in zip(ports, feeds, strict=False)}
     try:
-        slim.prune(path, out, data=sample or None, **ends)
+        slim.prune(path, out, **ends)
     except slim.SlimError as error:
         print(error)
         return "refused"

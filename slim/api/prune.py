@@ -14,16 +14,14 @@ from slim.api.arguments import PathLike, SelectionArguments, selection_from
 from slim.errors import GuardError, InputError
 from slim.formats.open import open_model
 from slim.graph import Model, Selection
-from slim.samples.load import load_samples
+from slim.samples.load import load_samples, portable
 from slim.samples.records import DataSource, Preprocessing, Samples
-from slim.samples.synthetic import synthetic_samples
 from slim.system import isolation
 from slim.system.output import check_writable, staged
 from slim.transformer.prune import Simplified, simplify
 from slim.transformer.prune.confirm import Confirmation, UnverifiableError, confirm
 from slim.transformer.prune.records import Footprint, Pruned, Step
 
-_SYNTHETIC_SAMPLES = 2
 _MAX_SAMPLES = 16
 _FROZEN_ON_WRITING = ("savedmodel", "keras")
 
@@ -57,6 +55,7 @@ def prune(
     GuardError, with the figures as its `result`, if outputs cannot be shown to be unchanged.
     """
     chosen, target = selection_from(selection), None if out is None else Path(out)
+    data = None if data is None else portable(data)
     if model is not None:
         return isolation.isolated(_prune, _Job(Path(model), target, chosen, data, preprocessing, force))
 
@@ -126,7 +125,7 @@ def _write(
             failure = next((check.failure for check in checks if check.failure), None)
         except UnverifiableError as error:
             failure = f"the outputs cannot be verified ({error})"
-            remedy = remedy if samples else f"give --data or --shape that it runs on, or {remedy}"
+            remedy = f"give --data or --shape that it runs on, or {remedy}" if error.may_need_data else remedy
         if failure is None and after.file_bytes > before.file_bytes:
             failure = f"the result is {after.file_bytes - before.file_bytes:,} bytes larger"
         result = Pruned(
@@ -152,22 +151,15 @@ def _confirm_signatures(
     original: Model, written: Model, samples: Samples | None, selection: Selection
 ) -> Iterator[Confirmation]:
     """The user's data and sizes belong to the selected signature."""
-    yield confirm(original, written, samples or _synthetic(original, selection))
+    yield confirm(original, written, samples, selection)
     for name in written.signatures[1:]:
         other = original.with_signature(name)
-        yield confirm(other, written.with_signature(name), _synthetic(other, Selection()))
+        yield confirm(other, written.with_signature(name), None, Selection())
 
 
 def _lost_signatures(original: Model, written: Model) -> Iterator[str]:
     if lost := [name for name in original.signatures[1:] if name not in written.signatures]:
         yield f"The result holds {original.signatures[0]} only; choose {' or '.join(lost)} with --signature."
-
-
-def _synthetic(model: Model, selection: Selection) -> Samples:
-    try:
-        return synthetic_samples(model, _SYNTHETIC_SAMPLES, selection)
-    except InputError as error:
-        raise UnverifiableError(str(error)) from error
 
 
 def _default_output(model: Model) -> Path:

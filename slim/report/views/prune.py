@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from slim.report.document import BeforeAfter, Document, Facts, Figure, Notes, Outcome, Section, Table
+from slim.report.document import BeforeAfter, Cell, Document, Facts, Figure, Notes, Outcome, Section, Table
 from slim.report.views.comparison import outputs_table
 from slim.report.views.figures import figure
 from slim.system.units import format_bytes
@@ -24,7 +24,7 @@ def document(result: Pruned | tuple[Pruned, ...]) -> Document:
 def _sections(result: Pruned) -> Iterator[Section]:
     share = result.bytes_saved / result.before.file_bytes
     saved = Figure(f"{format_bytes(max(result.bytes_saved, 0))} ({max(share, 0):.1%})", result.bytes_saved)
-    facts = [
+    facts: list[tuple[str, Cell]] = [
         ("Model", result.model),
         ("Written to", result.output or "nothing was written"),
         ("Saved", saved),
@@ -60,3 +60,5 @@ def _verdicts(result: Pruned) -> Iterator[str]:
         shapes = ", ".join(f"{name} {list(shape)}" for name, shape in (check.second_shapes or {}).items())
         inputs = "synthetic input" if check.synthetic else "your data"
         yield f"{subject} are unchanged in {check.runtime} on {inputs}{shapes and f', and also at {shapes}'}."
+        if check.empty_outputs:
+            yield f"No values came out of {', '.join(check.empty_outputs)}; give --data that produces some."

@@ -1,20 +1,24 @@
 """Runs a model and its pruned form side by side, to see that the outputs are unchanged."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from slim.errors import SlimError
-from slim.graph import Feeds, Model, Port, Runner, RunOptions
+from slim.graph import Feeds, Kind, Model, Port, Runner, RunOptions, Selection
 from slim.samples.records import Samples
+from slim.samples.synthetic import synthetic_samples
 from slim.verifier.accuracy import Accuracy, compare
 from slim.verifier.outputs import Outputs, real_outputs, stored_feeds
 
 # Folding changes the order of float32 roundings, which leaves 100 dB or more.
-MIN_SQNR_DB = 80.0
+_MIN_SQNR_DB = 80.0
 _MIN_HALF_SQNR_DB = 50.0
 _CHANNEL_ALLOWANCE_DB = 30.0
+_SYNTHETIC_SAMPLES = 2
+_MAX_GUESSED_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Confirmation:
     synthetic: bool
     second_shapes: dict[str, tuple[int, ...]] | None
     """The input shapes of one more run; None if no size is free, or the original takes no other."""
+    empty_outputs: tuple[str, ...]
+    """Outputs that held no values on any sample, as a detector's do on noise."""
     accuracy: Accuracy
     failure: str | None
 
@@ -32,15 +38,17 @@ class Confirmation:
 class UnverifiableError(SlimError):
     """The original model gives nothing to compare with."""
 
+    def __init__(self, cause: object, may_need_data: bool) -> None:
+        super().__init__(str(cause))
+        self.may_need_data = may_need_data
 
-def confirm(original: Model, pruned: Model, samples: Samples) -> Confirmation:
-    """Only one model is loaded at a time."""
-    feeds = [batch.feeds for batch in samples.batches()]
-    try:
-        runner = original.runner(RunOptions())
-        expected = [_run(original, runner, fed) for fed in feeds]
-    except SlimError as error:
-        raise UnverifiableError(str(error)) from error
+
+def confirm(original: Model, pruned: Model, data: Samples | None, selection: Selection) -> Confirmation:
+    """Without `data`, on synthetic samples. Only one model is loaded at a time."""
+    options, runner = _load(original)
+    samples, feeds, expected = (
+        _record(original, runner, data) if data else _record_synthetic(original, runner, selection)
+    )
     second_shapes = None
     for fed in _enlarged(original.inputs, feeds[0]):
         try:
@@ -53,25 +61,78 @@ def confirm(original: Model, pruned: Model, samples: Samples) -> Confirmation:
     runtime = runner.runtime
     del runner
 
+    def compared(model: Model) -> Accuracy:
+        loaded = model.runner(options)
+        return compare(expected, (_run(model, loaded, fed) for fed in feeds))
+
     floor = _floor_db(original)
     try:
-        accuracy = _compare_with(expected, pruned, feeds)
+        accuracy = compared(pruned)
         failure = next(_failures(accuracy, floor), None)
     except SlimError as error:
         accuracy, failure = Accuracy(()), f"the pruned model does not run ({error})"
-    if failure and (own := next(_failures(_compare_with(expected, original, feeds), floor), None)):
-        raise UnverifiableError(f"the original does not repeat its own results: {own}")
-    signature = original.signatures[0] if original.signatures else None
-    return Confirmation(signature, runtime, len(samples), samples.synthetic, second_shapes, accuracy, failure)
+    if failure and (own := next(_failures(compared(original), floor), None)):
+        raise UnverifiableError(f"the original does not match a second run of itself: {own}", data is None)
+    # Some runtimes seed a random op by its place in the graph, so that only the original repeats itself.
+    stateful = next((node for node in original.symbolic_view().nodes if node.kind is Kind.STATEFUL), None)
+    if failure and stateful:
+        failure += f", perhaps because {stateful.op} {stateful.name!r} is random"
+    return Confirmation(
+        signature=original.signatures[0] if original.signatures else None,
+        runtime=runtime,
+        samples=len(samples),
+        synthetic=samples.synthetic,
+        second_shapes=second_shapes,
+        empty_outputs=tuple(name for name in expected[0] if not any(run[name].size for run in expected)),
+        accuracy=accuracy,
+        failure=failure,
+    )
+
+
+def _load(model: Model) -> tuple[RunOptions, Runner]:
+    try:
+        return RunOptions(), model.runner(RunOptions())
+    except SlimError as error:
+        # TFLite Micro has ops and accepts files that LiteRT does not.
+        with contextlib.suppress(SlimError):
+            if model.format == "tflite":
+                return RunOptions(provider="micro"), model.runner(RunOptions(provider="micro"))
+        raise UnverifiableError(error, may_need_data=False) from error
+
+
+def _sizes_to_try(model: Model, selection: Selection) -> Iterator[Selection]:
+    """The usual sizes; then the small ones found in the model, whose ops may fix a size declared free."""
+    yield selection
+    free = [port for port in model.inputs if port.dims and not all(isinstance(n, int) for n in port.dims)]
+    if not free or selection.shapes or selection.dims:
+        return
+    found = {size for tensor in model.symbolic_view().tensors.values() for size in tensor.shape or ()}
+    for size in (size for size in range(2, _MAX_GUESSED_SIZE + 1) if size in found):
+        shapes = {
+            port.name: tuple(n if isinstance(n, int) else size for n in port.dims or ()) for port in free
+        }
+        yield replace(selection, shapes=shapes)
+
+
+def _record(model: Model, runner: Runner, samples: Samples) -> tuple[Samples, list[Feeds], list[Outputs]]:
+    feeds: list[Feeds] = [batch.feeds for batch in samples.batches()]
+    return samples, feeds, [_run(model, runner, fed) for fed in feeds]
+
+
+def _record_synthetic(
+    model: Model, runner: Runner, selection: Selection
+) -> tuple[Samples, list[Feeds], list[Outputs]]:
+    refusals = []
+    for sizes in _sizes_to_try(model, selection):
+        try:
+            return _record(model, runner, synthetic_samples(model, _SYNTHETIC_SAMPLES, sizes))
+        except SlimError as error:
+            refusals.append(error)
+    raise UnverifiableError(refusals[0], may_need_data=True)
 
 
 def _run(model: Model, runner: Runner, feeds: Feeds) -> Outputs:
     return real_outputs(model, runner.run(stored_feeds(model.inputs, feeds)))
-
-
-def _compare_with(expected: list[Outputs], model: Model, feeds: list[Feeds]) -> Accuracy:
-    runner = model.runner(RunOptions())
-    return compare(expected, (_run(model, runner, fed) for fed in feeds))
 
 
 def _enlarged(ports: Sequence[Port], feeds: Feeds) -> Iterator[Feeds]:
@@ -99,7 +160,7 @@ def _floor_db(model: Model) -> float:
     """Runtimes compute runs of 16-bit nodes in float32, so removing one moves where they round."""
     view = model.symbolic_view()
     halves = [tensor.name for tensor in view.tensors.values() if tensor.dtype in ("float16", "bfloat16")]
-    return _MIN_HALF_SQNR_DB if any(name in view.producers for name in halves) else MIN_SQNR_DB
+    return _MIN_HALF_SQNR_DB if any(name in view.producers for name in halves) else _MIN_SQNR_DB
 
 
 def _failures(accuracy: Accuracy, floor: float) -> Iterator[str]:

@@ -194,4 +194,5 @@ def _static_shape(node: Node, view: View) -> Array | None:
         return None
     shape = None if source.size is None else source.shape
     answer = {"shape": shape, "size": source.size, "rank": len(source.shape)}.get(node.op.lower())
-    return None if answer is None or np.shape(answer) != result.shape else np.array(answer, result.dtype)
+    value = None if answer is None else np.array(answer, result.dtype)
+    return value if value is not None and value.shape == result.shape else None

@@ -13,6 +13,8 @@ Affine = tuple[Array, Array]
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
+# A division by zero or an overflow shows in the folded weight, which is then not used.
+@np.errstate(all="ignore")
 def fold_scales(view: View) -> Edits:
     pinned = pinned_tensors(view)
     removed: set[str] = set()
@@ -81,20 +83,19 @@ def _affine(node: Node, x: str, channel_axis: int, rank: int | None, view: View)
         return None
     operand, *rest = (value.astype(np.float64).ravel() for value in operands)
     is_first = node.inputs[0] == x
-    with np.errstate(all="ignore"):
-        match node.kind:
-            case Kind.BATCH_NORM if is_first:
-                offset, mean, variance = rest
-                scale = operand / np.sqrt(variance + node.epsilon)
-                return scale, offset - mean * scale
-            case Kind.ADD:
-                return _ONE, operand
-            case Kind.SUB:
-                return (_ONE, -operand) if is_first else (-_ONE, operand)
-            case Kind.MUL:
-                return operand, _ZERO
-            case Kind.DIV if is_first:
-                return 1 / operand, _ZERO
+    match node.kind:
+        case Kind.BATCH_NORM if is_first:
+            offset, mean, variance = rest
+            scale = operand / np.sqrt(variance + node.epsilon)
+            return scale, offset - mean * scale
+        case Kind.ADD:
+            return _ONE, operand
+        case Kind.SUB:
+            return (_ONE, -operand) if is_first else (-_ONE, operand)
+        case Kind.MUL:
+            return operand, _ZERO
+        case Kind.DIV if is_first:
+            return 1 / operand, _ZERO
     return None
 
 
@@ -118,15 +119,13 @@ def _is_worth_folding(node: Node, chain: list[Node]) -> bool:
 
 
 def _folded(layer: Layer, last: Node, affine: Affine, view: View) -> LayerEdit | None:
-    """None where the result would overflow, as after a division by zero."""
     scale, shift = affine
     weight, bias = stored_value(layer.weight, view), stored_value(layer.bias or "", view)
     assert weight is not None
-    with np.errstate(all="ignore"):
-        if bias is not None or shift.any():
-            bias = (shift if bias is None else bias * scale + shift).astype(weight.dtype)
-        if (scale != 1).any():
-            weight = weight * layer.per_output(scale.astype(weight.dtype), weight.shape)
+    if bias is not None or shift.any():
+        bias = (shift if bias is None else bias * scale + shift).astype(weight.dtype)
+    if (scale != 1).any():
+        weight = weight * layer.per_output(scale.astype(weight.dtype), weight.shape)
     if not np.isfinite(weight).all() or (bias is not None and not np.isfinite(bias).all()):
         return None
     return LayerEdit(weight, bias, last.outputs[0], last.clamp)

@@ -1,6 +1,7 @@
 """Reading model files: mapped instead of copied, with every failure turned into one message."""
 
 import contextlib
+import gc
 import mmap
 import weakref
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ _MAPPED_AROUND = 2 << 20
 @contextlib.contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """Goes around code that interprets a file's contents, where damage can surface as any exception."""
+    # Parsing makes many objects and no garbage, so collections would only make it slower than linear.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except (SlimError, ImportError):
@@ -31,6 +35,9 @@ def parsing(path: Path) -> Iterator[None]:
         raise InputError(
             f"{path} is truncated or damaged ({first_line(error)}); download or export it again"
         ) from error
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def map_file(path: Path) -> mmap.mmap:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from slim.errors import InputError
 
-MAX_NODES = 2_000_000
+MAX_NODES = 1_000_000
 MAX_NESTING = 24
 """Levels of subgraphs and function calls."""
 MAX_UNPACKED_BYTES = 1 << 32

@@ -91,7 +91,6 @@ def _check_size(model: pb.ModelProto, path: Path) -> None:
                 total += called(key, depth + 1)
         return total
 
-    limits.check_count(path, "nodes", len(model.graph.node), limits.MAX_NODES)
     limits.check_count(path, "nodes", count(model.graph.node, 0), limits.MAX_NODES)
 
 

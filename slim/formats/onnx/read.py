@@ -1,6 +1,7 @@
 """Reads a model as a small skeleton whose large tensors point into the mapped files."""
 
 import functools
+import itertools
 import mmap
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -16,6 +17,7 @@ from slim.graph import Array, limits
 # Packed float_data and double_data are byte for byte what raw_data would hold.
 _RAW_FIELDS = (tensors.RAW_DATA, 4, 10)
 _VARINT_FIELDS = (5, 7, 11)
+_NODE_FIELD = 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,12 @@ class Skeleton:
 def read(path: Path) -> Skeleton:
     data = map_file(path)
     payloads: list[Payload] = []
+    nodes = itertools.count(1)
+
+    def is_large(field: wire.Field) -> bool:
+        if field.number == _NODE_FIELD:
+            limits.check_count(path, "nodes", next(nodes), limits.MAX_NODES)
+        return field.end - field.body > PAYLOAD_BYTES
 
     def lift(tensor: wire.Field) -> list[bytes]:
         parts = list(wire.fields(data, tensor.body, tensor.end))
@@ -48,7 +56,7 @@ def read(path: Path) -> Skeleton:
         release(data, tensor.start, tensor.end - tensor.start)
         return [rest.SerializeToString()]
 
-    pieces = wire.rewrite(data, tensors.SCHEMA, "model", lambda f: f.end - f.body > PAYLOAD_BYTES, lift)
+    pieces = wire.rewrite(data, tensors.SCHEMA, "model", is_large, lift)
     proto = pb.ModelProto.FromString(b"".join(pieces))
     if not proto.graph.output or (proto.ir_version >= 3 and not proto.opset_import):
         raise ValueError("it lacks a graph with outputs, or an opset")

@@ -164,13 +164,21 @@ def with_input(dims):
         (with_input([1] * 40), "axes in tensor"),
         (nested(limits.MAX_NESTING + 1), "levels of subgraphs"),
         (calling(2, 1, innermost="F2"), "levels of subgraphs or calls"),
-        (calling(12, 10), "2,000,000 nodes"),
+        (calling(12, 10), "1,000,000 nodes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_impossible_graphs_are_refused(tmp_path, proto, message):
     with pytest.raises(InputError, match=f"model.onnx .*{message}"):
         opened(proto, tmp_path).view()
+
+
+def test_nodes_are_counted_before_they_are_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 99)
+    path = chain(100).save(tmp_path / "model.onnx")
+    path.write_bytes(path.read_bytes() + b"\xff")
+    with pytest.raises(InputError, match="more than 99 nodes"):
+        open_model(path)
 
 
 @pytest.fixture

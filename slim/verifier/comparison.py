@@ -115,7 +115,7 @@ def compare_models(
         )
 
     sizes = (bytes_on_disk(before), after_bytes or after.stored_bytes())
-    first, second = map(_figures, (before, after), sizes, calls, runtimes, peaks, latencies)
+    first, second = map(model_figures, (before, after), sizes, calls, runtimes, peaks, latencies)
     return Comparison(
         before=first,
         after=second,
@@ -170,7 +170,7 @@ def _peak_memory(reopen: Callable[[], Model], feeds: Feeds, threads: int) -> int
     return host.peak_resident_bytes()
 
 
-def _figures(
+def model_figures(
     model: Model,
     file_bytes: int,
     calls: list[Outputs],

@@ -173,7 +173,9 @@ def _kernel_causes(runtime: Runtime, inventory: Inventory, needed: set[str]) -> 
     elif not inventory.registers_all:
         yield Cause(
             "unused_code_kept",
-            f"the linker kept kernels that nothing registers: {count} found",
+            f"the linker kept kernels that no model needs: {count} found",
             "Compile the runtime with -ffunction-sections -fdata-sections, and link with -Wl,--gc-sections "
-            "(-Wl,-dead_strip for Apple).",
+            "(-Wl,-dead_strip for Apple)."
+            + " Check too that its resolver does not register them."
+            * (inventory.registered is None),
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
 from slim.graph import Model
@@ -47,20 +47,22 @@ def as_tflite(model: Model) -> "TfliteModel":
     return cast("TfliteModel", model)
 
 
+def use_of(code: "OpCode", model: Model, node: str | None) -> Use:
+    return Use(code.name, f"version {code.version}", model.path, node)
+
+
 def uses_of(models: Sequence[Model]) -> list[Use]:
     return [
-        Use(operator.code.name, f"version {operator.code.version}", model.path, operator.name)
-        for model in models
-        for operator in as_tflite(model).program.operators()
+        use_of(op.code, model, op.name) for model in models for op in as_tflite(model).program.operators()
     ]
 
 
-def codes_by_op(models: Sequence[Model]) -> dict[str, list["OpCode"]]:
+def by_op(codes: Iterable["OpCode"]) -> dict[str, list["OpCode"]]:
     """Each op's codes, from the lowest version to the highest."""
-    codes = defaultdict(list)
-    for code in sorted({code for model in models for code in as_tflite(model).op_codes}):
-        codes[code.name].append(code)
-    return dict(sorted(codes.items()))
+    found = defaultdict(list)
+    for code in sorted(set(codes)):
+        found[code.name].append(code)
+    return dict(sorted(found.items()))
 
 
 def builtin_ops() -> set[str]:

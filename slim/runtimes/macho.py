@@ -30,7 +30,8 @@ def read(data: memoryview) -> Image:
     is_wide = data[:4] == MAGICS[1]
     cpu, file_type, count = struct.unpack_from("<4xI4xII", data)
     segment_bytes, section = (72, "<16s16xQQI28x") if is_wide else (56, "<16s16xIII24x")
-    sections, entries, names = [], [], b""
+    sections: list[tuple[bytes, int, int, int]] = []
+    entries, names = [], b""
     at = 32 if is_wide else 28
     for _ in range(count):
         kind, size = struct.unpack_from("<II", data, at)

@@ -22,6 +22,7 @@ from slim.runtimes.records import (
     Holding,
     Inventory,
     Library,
+    Loadable,
     Options,
     Platform,
     Runtime,
@@ -42,6 +43,7 @@ _DOMAINS = {
     "kMSNchwcDomain": "com.microsoft.nchwc",
     "kMSInternalNHWCDomain": "com.ms.internal.nhwc",
 }
+_NAMESPACES = {_STANDARD: b"", _ML: b"2ml", "com.microsoft": b"7contrib"}
 _REGISTRIES = (
     "onnxruntime/core/providers/cpu/cpu_execution_provider.cc",
     "onnxruntime/contrib_ops/cpu/cpu_contrib_kernels.cc",
@@ -157,7 +159,7 @@ def _required_ops(converted: Mapping[Path, Path]) -> tuple[list[Use], dict[str, 
 
 def _beyond_source(required: Mapping[str, Mapping[int, set[str]]], source: Path) -> Iterator[Gap]:
     """The build passes over a config's unknown ops in silence."""
-    opsets = defaultdict(set)
+    opsets: dict[tuple[str | None, str], set[int]] = defaultdict(set)
     for registry in _REGISTRIES:
         for domain, first, last, op in _REGISTRATION.findall(read_source(source, registry)):
             opsets[_DOMAINS.get(domain), op].update(range(int(first), int(last or first) + 1))
@@ -198,8 +200,8 @@ def read(text: str) -> Coverage:
 def inspect(image: Image, build: Build) -> Inventory | None:
     if not image.has_string("CPUExecutionProvider"):
         return None
-    notes = ()
-    if image.has_string("ConstantFolding"):
+    notes: tuple[str, ...] = ()
+    if image.find_strings(rb"optimizer/constant_folding\.cc"):
         notes = (
             "It is not a minimal build: the optimizer and ONNX's schemas are there. Add --minimal_build.",
         )
@@ -209,10 +211,12 @@ def inspect(image: Image, build: Build) -> Inventory | None:
         op = _qualified(_DOMAINS.get(found[2].decode(), found[2].decode()), found[1].decode())
         exported[op] = exported.get(op, False) or symbol.is_exported
     if exported:
-        sizes = total_bytes(image.names_in(rb"11onnxruntime(?:7contrib|2ml)?"))
-        holdings = [
-            Holding(op, (op,), sizes.get(_bare(op)), is_exported) for op, is_exported in exported.items()
-        ]
+        sizes = total_bytes(
+            (_qualified(domain, name), symbol)
+            for domain, scope in _NAMESPACES.items()
+            for name, symbol in image.names_in(b"11onnxruntime" + scope)
+        )
+        holdings = [Holding(op, (op,), sizes.get(op), is_exported) for op, is_exported in exported.items()]
         return Inventory("symbols", holdings, sorted(build.ops - set(exported)), notes=notes)
     files = image.find_strings(rb"(?:providers|contrib_ops)/cpu/(?:\w+/)*(\w+)\.cc\0")
     holdings = [
@@ -233,6 +237,13 @@ def _may_serve(file: str, op: str) -> bool:
     return file.removesuffix("_op").replace("_", "") in _bare(op).lower()
 
 
+def _loadable(model: Model, build: Build) -> Loadable:
+    inputs, outputs = (
+        {port.name: port.name.encode() for port in ports} for ports in (model.inputs, model.outputs)
+    )
+    return Loadable(build.converted[model.path], inputs, outputs)
+
+
 RUNTIME = Runtime(
     name="onnxruntime",
     formats=("onnx",),
@@ -241,7 +252,5 @@ RUNTIME = Runtime(
     read=read,
     inspect=inspect,
     how_to_select=f"Build with --include_ops_by_config {_CONFIG}, in an empty build folder.",
-    library=Library(
-        "OrtGetApiBase", lambda model, build, _: build.converted[model.path], onnxruntime_library.run
-    ),
+    library=Library("OrtGetApiBase", _loadable, onnxruntime_library.run),
 )

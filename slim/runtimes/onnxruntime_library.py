@@ -11,6 +11,7 @@ import numpy as np
 
 from slim.errors import NativeError, first_line
 from slim.graph import Array, Feeds
+from slim.runtimes.records import Loadable
 
 # Positions in the OrtApi table, which only ever grows at its end.
 _SLOTS = {
@@ -55,25 +56,25 @@ class _Api:
         return result
 
 
-def run(path: Path, file: Path, feeds: Sequence[Feeds], outputs: Sequence[str]) -> list[dict[str, Array]]:
+def run(path: Path, model: Loadable, feeds: Sequence[Feeds]) -> list[dict[str, Array]]:
     api = _Api(path)
     environment = api.get("CreateEnv", _LOG_FATAL, b"slim")
     api.do("DisableTelemetryEvents", environment)
-    session = api.get("CreateSession", environment, os.fsencode(file), api.get("CreateSessionOptions"))
+    session = api.get("CreateSession", environment, os.fsencode(model.file), api.get("CreateSessionOptions"))
     memory = api.get("CreateCpuMemoryInfo", 0, 0)
-    results = []
+    outputs, results = model.outputs, []
     for fed in feeds:
         arrays = [np.asarray(values, order="C") for values in fed.values()]
         given = (c_void_p * len(fed))(*(_to_value(api, memory, values) for values in arrays))
         taken = (c_void_p * len(outputs))()
-        inputs = (_names(list(fed)), given, c_size_t(len(fed)))
-        api.do("Run", session, None, *inputs, _names(outputs), c_size_t(len(outputs)), taken)
+        inputs = (_names([model.inputs[name] for name in fed]), given, c_size_t(len(fed)))
+        api.do("Run", session, None, *inputs, _names(list(outputs.values())), c_size_t(len(outputs)), taken)
         results.append({name: _to_array(api, c_void_p(at)) for name, at in zip(outputs, taken, strict=True)})
     return results
 
 
-def _names(names: Sequence[str]) -> Any:
-    return (c_char_p * len(names))(*(name.encode() for name in names))
+def _names(names: Sequence[bytes]) -> Any:
+    return (c_char_p * len(names))(*names)
 
 
 def _to_value(api: _Api, memory: c_void_p, values: Array) -> c_void_p:

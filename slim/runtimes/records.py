@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from slim.graph import Array, Feeds, Model, Port
+from slim.graph import Array, Feeds, Model
 from slim.runtimes.images import Image
 
 Platform: TypeAlias = Literal["arm", "amd64"]
@@ -29,7 +29,8 @@ class Use:
     op: str
     variant: str
     model: Path
-    node: str
+    node: str | None
+    """None if the file only lists the op."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +98,23 @@ class Inventory:
 
 
 @dataclass(frozen=True)
+class Loadable:
+    """A model as a library's C API takes it."""
+
+    file: Path
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    """By port name: the name or position that the API knows it by."""
+
+
+@dataclass(frozen=True)
 class Library:
     """How to run a model in a shared library."""
 
     entry_point: str
-    file_for: Callable[[Model, Build, Sequence[Port]], Path]
-    """The model as the library loads it, such that it gives these outputs."""
-    run: Callable[[Path, Path, Sequence[Feeds], Sequence[str]], list[dict[str, Array]]]
-    """From the library, the model file, feeds in the ports' order and output names. It may crash."""
+    loadable: Callable[[Model, Build], Loadable]
+    run: Callable[[Path, Loadable, Sequence[Feeds]], list[dict[str, Array]]]
+    """The outputs of each feed. It may crash the process."""
 
 
 @dataclass(frozen=True)

@@ -41,13 +41,15 @@ def kernels_of(uses: Sequence[Use]) -> tuple[Kernel, ...]:
     by_op = defaultdict(list)
     for use in uses:
         by_op[use.op].append(use)
-    return tuple(
-        Kernel(
-            op,
-            variants=tuple(sorted({use.variant for use in found if use.variant})),
-            node_count=len(found),
-            models=tuple(dict.fromkeys(use.model for use in found)),
-            rare_nodes=tuple(use.node for use in found) if len(found) <= MAX_RARE_NODES else (),
-        )
-        for op, found in sorted(by_op.items())
+    return tuple(_kernel(op, found) for op, found in sorted(by_op.items()))
+
+
+def _kernel(op: str, uses: Sequence[Use]) -> Kernel:
+    nodes = tuple(use.node for use in uses if use.node is not None)
+    return Kernel(
+        op,
+        variants=tuple(sorted({use.variant for use in uses if use.variant})),
+        node_count=len(nodes),
+        models=tuple(dict.fromkeys(use.model for use in uses)),
+        rare_nodes=nodes if len(nodes) <= MAX_RARE_NODES else (),
     )

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _HEADER = "ops_to_register.h"
 # A session adds these nodes to a graph.
 _ALWAYS = {("NoOp", "NoOp"), ("_Recv", "RecvOp"), ("_Send", "SendOp")}
+_LONGEST_INLINED = 16
+"""A compiler may turn a string this short into instructions, so its absence proves nothing."""
 _KERAS = (
     "TensorFlow's C++ runtime loads no Keras file: this is for the frozen graph that `slim prune` writes."
 )
@@ -92,11 +94,12 @@ def read(text: str) -> Coverage:
 
 def inspect(image: Image, build: Build) -> Inventory | None:
     """A registered kernel keeps its class's name as a string, also in a stripped binary."""
-    if not image.has_string("RecvOp"):
+    if not image.find_strings(rb"core/kernels/(\w+)_ops?\.cc"):
         return None
     needed = {(use.op, use.variant) for use in build.uses if use.variant}
     absent = {name for name in {name for _, name in needed} if not image.has_string(name)}
     templates = {_template(name) for _, name in needed if name not in absent}
+    missing = [f"{op} ({name})" for op, name in needed if name in absent and len(name) > _LONGEST_INLINED]
     for found in re.finditer(rb"<CPUDevice\b", image.strings):
         start = image.strings.rfind(0, 0, found.start()) + 1
         templates.add(_template(image.strings[start : found.start()].decode(errors="replace")))
@@ -112,7 +115,7 @@ def inspect(image: Image, build: Build) -> Inventory | None:
         for template in templates
         if template.isidentifier()
     ]
-    return Inventory("strings", holdings, sorted(f"{op} ({name})" for op, name in needed if name in absent))
+    return Inventory("strings", holdings, missing)
 
 
 def _template(kernel_class: str) -> str:

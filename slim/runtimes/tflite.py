@@ -4,13 +4,12 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slim.graph import Model, Port
+from slim.graph import Model
 from slim.runtimes import lite_kernels, tflite_library
 from slim.runtimes.images import Image
-from slim.runtimes.records import Build, Coverage, Gap, Inventory, Library, Options, Runtime
+from slim.runtimes.records import Build, Coverage, Gap, Inventory, Library, Loadable, Options, Runtime
 from slim.runtimes.sources import (
     TEMPLATES,
     filled,
@@ -41,6 +40,7 @@ _VERSIONS = r"\s*\(\s*\)\s*(?:,\s*(\d{1,3})\s*)?(?:,\s*(\d{1,3})\s*)?\)"
 _ADD_BUILTIN = re.compile(r"AddBuiltin\s*\(\s*[\w:]*BuiltinOperator_(\w+)\s*,[\s\w:]*" + _VERSIONS)
 _ADD_CUSTOM = re.compile(r'AddCustom\s*\(\s*("[^"]*")\s*,\s*(?:\w*::)*(\w+)' + _VERSIONS)
 _FLEX_COMMENT = "// Left to the Flex delegate: "
+_IDLE = "{} lists {} but never runs it, yet does not load without. `slim prune` drops it from the list."
 _UNCHECKED = (
     "Op versions were not checked against your runtime. A selected resolver accepts a version that its "
     "kernel predates, and the answers are then wrong: pass --source with the tree that you build."
@@ -51,7 +51,16 @@ _NO_XNNPACK = (
 
 
 def select(models: Sequence[Model], options: Options) -> Build:
-    codes = lite_kernels.codes_by_op(models)
+    natives = list(map(lite_kernels.as_tflite, models))
+    # The interpreter looks up every builtin that a file lists, whether or not a node uses it.
+    idle = [
+        (model, code)
+        for model in natives
+        for code in sorted(set(model.listed_op_codes) - set(model.op_codes))
+        if not code.custom
+    ]
+    used = [code for model in natives for code in model.op_codes]
+    codes = lite_kernels.by_op(used + [code for _, code in idle])
     supported, stock_customs = None, _STOCK_CUSTOM_OPS
     if options.source:
         places = ("tensorflow/lite/core/kernels/register.cc", "tflite/core/kernels/register.cc")
@@ -60,8 +69,8 @@ def select(models: Sequence[Model], options: Options) -> Build:
         stock_customs = {literal[1:-1]: function for literal, function, *_ in _ADD_CUSTOM.findall(stock)}
     resolver, cmake = (shlex.quote(str(options.folder / name)) for name in (_RESOLVER, _CMAKE))
     return Build(
-        uses=lite_kernels.uses_of(models),
-        gaps=[gap for used in codes.values() for gap in _gaps(used, supported, stock_customs)],
+        uses=lite_kernels.uses_of(models) + [lite_kernels.use_of(code, model, None) for model, code in idle],
+        gaps=[gap for same in codes.values() for gap in _gaps(same, supported, stock_customs)],
         selection=_resolver(codes, stock_customs),
         side_files={_CMAKE: TEMPLATES / _CMAKE},
         flags=(
@@ -72,7 +81,11 @@ def select(models: Sequence[Model], options: Options) -> Build:
             "  link with: -Wl,--gc-sections -s (for Apple: -Wl,-dead_strip -Wl,-x -Wl,-S), and no -rdynamic",
             "  link a library with: -Wl,--version-script=FILE, which holds { global: TfLite*; local: *; };",
         ),
-        notes=(_NO_XNNPACK,) if options.source else (_UNCHECKED, _NO_XNNPACK),
+        notes=(
+            *(_IDLE.format(model.path.name, code.name) for model, code in idle),
+            *[_UNCHECKED] * (options.source is None),
+            _NO_XNNPACK,
+        ),
     )
 
 
@@ -192,14 +205,18 @@ def inspect(image: Image, build: Build) -> Inventory | None:
     )
 
 
-def _file_for(model: Model, build: Build, outputs: Sequence[Port]) -> Path:
+def _loadable(model: Model, build: Build) -> Loadable:
     """The C API runs the first subgraph, and knows its ends by position."""
     from slim.formats.tflite.run import rooted, to_file
 
     native = lite_kernels.as_tflite(model)
-    program = rooted(native.program, native.entry.index)
-    inputs, ends = (tuple(port.tensor for port in ports) for ports in (model.inputs, outputs))
-    return to_file(program.with_subgraph(0, replace(program.subgraphs[0], inputs=inputs, outputs=ends)))
+    index = native.entry.index
+    graph = native.program.subgraphs[index]
+    return Loadable(
+        to_file(rooted(native.program, index)) if index else model.path,
+        inputs={port.name: graph.inputs.index(port.tensor) for port in model.inputs},
+        outputs={port.name: graph.outputs.index(port.tensor) for port in model.outputs},
+    )
 
 
 RUNTIME = Runtime(
@@ -213,5 +230,5 @@ RUNTIME = Runtime(
         f"Link {_RESOLVER} and create_op_resolver_with_selected_ops.cc with -Wl,--gc-sections, "
         "and construct no BuiltinOpResolver: call RegisterSelectedOps on a MutableOpResolver."
     ),
-    library=Library("TfLiteInterpreterCreate", _file_for, tflite_library.run),
+    library=Library("TfLiteInterpreterCreate", _loadable, tflite_library.run),
 )

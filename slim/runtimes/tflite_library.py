@@ -11,6 +11,7 @@ import numpy as np
 
 from slim.errors import NativeError
 from slim.graph import Array, Feeds
+from slim.runtimes.records import Loadable
 from slim.system.isolation import scratch_folder
 
 # TfLiteType
@@ -62,24 +63,26 @@ class _Api:
         raise NativeError(next(errors, f"TfLite{name} failed"))
 
 
-def run(path: Path, file: Path, feeds: Sequence[Feeds], outputs: Sequence[str]) -> list[dict[str, Array]]:
+def run(path: Path, model: Loadable, feeds: Sequence[Feeds]) -> list[dict[str, Array]]:
     api = _Api(path)
-    model = api.get("ModelCreateFromFile", os.fsencode(file))
+    loaded = api.get("ModelCreateFromFile", os.fsencode(model.file))
     results = []
     for fed in feeds:
         # A new interpreter, so that every run starts from the initial state.
-        interpreter = api.get("InterpreterCreate", model, None)
-        inputs = [np.asarray(values, order="C") for values in fed.values()]
-        for position, values in enumerate(inputs):
+        interpreter = api.get("InterpreterCreate", loaded, None)
+        inputs = {model.inputs[name]: np.asarray(values, order="C") for name, values in fed.items()}
+        for position, values in inputs.items():
             shape = (c_int * values.ndim)(*values.shape)
             api.do("InterpreterResizeInputTensor", interpreter, position, shape, values.ndim)
         api.do("InterpreterAllocateTensors", interpreter)
-        for position, values in enumerate(inputs):
+        for position, values in inputs.items():
             tensor = api.get("InterpreterGetInputTensor", interpreter, position)
             api.do("TensorCopyFromBuffer", tensor, values.ctypes.data, values.nbytes)
         api.do("InterpreterInvoke", interpreter)
-        tensors = [api.get("InterpreterGetOutputTensor", interpreter, at) for at in range(len(outputs))]
-        results.append({name: _to_array(api, tensor) for name, tensor in zip(outputs, tensors, strict=True)})
+        tensors = {
+            name: api.get("InterpreterGetOutputTensor", interpreter, at) for name, at in model.outputs.items()
+        }
+        results.append({name: _to_array(api, tensor) for name, tensor in tensors.items()})
         api.call("InterpreterDelete", interpreter)
     return results
 

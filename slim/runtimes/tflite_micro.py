@@ -41,6 +41,7 @@ _METHODS = {
     "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     "ethos-u": "AddEthosU",
 }
+_SCOPE = b"6tflite(?:3ops)?(?:5micro)?(?:12_GLOBAL__N_1)?"
 # Micro gives these activations a file each.
 _FILE_OF_OP = {
     op: file
@@ -52,7 +53,8 @@ _FILE_OF_OP = {
 def select(models: Sequence[Model], options: Options) -> Build:
     methods = _methods_in(options.source) if options.source else _METHODS
     declarations, calls, gaps = [], [], []
-    for op, (code, *_) in lite_kernels.codes_by_op(models).items():
+    codes = (code for model in models for code in lite_kernels.as_tflite(model).op_codes)
+    for op, (code, *_) in lite_kernels.by_op(codes).items():
         if op in methods:
             calls.append(f"{methods[op]}()")
         elif code.custom and not lite_kernels.is_flex(code):
@@ -121,10 +123,12 @@ def read(text: str) -> Coverage:
 
 
 def inspect(image: Image, build: Build) -> Inventory | None:
-    if not image.find_strings(rb"lite/micro/") and not image.find_symbols(rb"_ZNK?6tflite\d+Micro"):
+    if not image.find_strings(rb"lite/micro/") and not image.find_symbols(
+        rb"_ZNK?6tflite(?:5micro)?\d+Micro"
+    ):
         return None
     return lite_kernels.take_inventory(
-        image, build.ops, folder=b"micro/kernels", scope=b"6tflite(?:12_GLOBAL__N_1)?", file_of_op=_FILE_OF_OP
+        image, build.ops, folder=b"micro/kernels", scope=_SCOPE, file_of_op=_FILE_OF_OP
     )
 
 

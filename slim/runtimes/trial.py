@@ -6,7 +6,7 @@ That a library loads a model proves little: a kernel that is older than the op's
 import platform
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from slim.errors import NativeError, SlimError
 from slim.graph import Array, Feeds, Model, RunOptions, Selection
 from slim.runtimes import elf
 from slim.runtimes.images import Image
-from slim.runtimes.records import Build, Library, Runtime
+from slim.runtimes.records import Build, Library, Loadable, Runtime
 from slim.samples.synthetic import synthetic_samples
 from slim.system.isolation import in_fresh_process, native, scratch_folder
 from slim.verifier.accuracy import compare
@@ -81,10 +81,11 @@ def _try(library: Library, path: Path, model: Model, selection: Selection, build
     outputs = [port for port in model.outputs if _is_numeric(port.dtype)]
     if not outputs or not all(_is_numeric(port.dtype) for port in model.inputs):
         return Trial(model.path, None, skipped="slim passes only numeric tensors through a C API")
-    runner, file = model.runner(RunOptions()), library.file_for(model, build, outputs)
+    runner, loadable = model.runner(RunOptions()), library.loadable(model, build)
+    loadable = replace(loadable, outputs={port.name: loadable.outputs[port.name] for port in outputs})
     expected = [runner.run(fed) for fed in feeds]
     try:
-        found = in_fresh_process(_run, library, path, file, feeds, [port.name for port in outputs])
+        found = in_fresh_process(_run, library, path, loadable, feeds)
     except NativeError as error:
         return Trial(model.path, False, problem=f"does not run: {error}")
 
@@ -100,11 +101,9 @@ def _is_numeric(dtype: str) -> bool:
     return dtype in np.sctypeDict and np.dtype(dtype).kind in "biuf"
 
 
-def _run(
-    library: Library, path: Path, model: Path, feeds: Sequence[Feeds], outputs: Sequence[str]
-) -> Outputs:
+def _run(library: Library, path: Path, model: Loadable, feeds: Sequence[Feeds]) -> Outputs:
     with native(f"running the model in {path.name}"):
-        return library.run(path, model, feeds, outputs)
+        return library.run(path, model, feeds)
 
 
 def _judge(model: Model, expected: Outputs, found: Outputs) -> Trial:

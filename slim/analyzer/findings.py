@@ -1,18 +1,22 @@
 """What could be done about a model, with the bytes at stake."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import heapq
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from slim.analyzer.commands import slim_command
-from slim.analyzer.parameters import stored_bytes
+from slim.analyzer.parameters import buffer_of, stored_bytes
 from slim.analyzer.records import Finding
 from slim.analyzer.weights import duplicates, may_saturate
-from slim.graph import Kind, Model, Node, Selection, Tensor, View
+from slim.graph import Kind, Layer, Model, Node, Selection, Tensor, View
 from slim.system.units import format_bytes
 
 _NAMED_TENSORS = 10
 _SMALLEST_SHARE = 0.02
 """Of the file: a smaller saving is not worth a change of precision."""
 _SCALE_BYTES = 4
+_SIMULATING_OP = re.compile("fake_?quant|quantizeanddequantize", re.IGNORECASE)
 
 
 def findings(
@@ -26,90 +30,83 @@ def findings(
     """Largest first. `owners` gives the running node that uses each stored tensor."""
     prune = slim_command("prune", model.path, selection)
     quantize = slim_command("quantize", model.path, selection, "--int8")
-    file_bytes = sum(file.stat().st_size for file in model.files)
-    found = []
-
-    unused = _unused(view, parameters)
-    if unused:
-        message = f"{_counted(unused)} that no output depends on"
-        found.append(Finding("unused_weights", message, stored_bytes(unused), prune, _names(unused)))
-    unused_names = {tensor.name for tensor in unused}
-    used = [tensor for tensor in parameters if tensor.name not in unused_names]
-
+    is_needed = _needed(view)
+    used = [tensor for tensor in parameters if is_needed(tensor)]
+    unused = [tensor for tensor in parameters if not is_needed(tensor)]
     groups, is_estimate = duplicates(used, exact)
-    if copies := [tensor for group in groups for tensor in group[1:]]:
-        message = f"{_counted(copies)} with the same values as another"
-        found.append(
-            Finding("duplicate_weights", message, stored_bytes(copies), prune, _names(copies), is_estimate)
-        )
+    copies = [tensor for group in groups for tensor in group[1:]]
+    found = [
+        _finding("unused_weights", "{} that no output depends on", unused, prune),
+        _finding("duplicate_weights", "{} with the same values as another", copies, prune, is_estimate),
+        *_precision_findings(model, view, used, owners, quantize),
+        _saturation(model, view, exact),
+    ]
+    return tuple(sorted((finding for finding in found if finding.bytes), key=lambda finding: -finding.bytes))
 
-    if simulated := [tensor for tensor in used if tensor.is_float and _is_quantized_on_use(tensor, view)]:
-        message = f"{_counted(simulated)} stored in float, whose quantization is only simulated"
-        saving = sum(_int8_saving(tensor, owners) for tensor in simulated)
-        found.append(Finding("simulated_quantization", message, saving, quantize, _names(simulated)))
 
-    floats = [tensor for tensor in used if tensor.is_float and _int8_saving(tensor, owners)]
-    saving = sum(_int8_saving(tensor, owners) for tensor in floats)
+def _finding(
+    kind: str, message: str, tensors: Sequence[Tensor], command: str, is_estimate: bool = False
+) -> Finding:
+    """With the tensors' stored bytes at stake. `message` has a place for their count."""
+    counted = f"{len(tensors):,} weight tensor{'s' * (len(tensors) > 1)}"
+    largest = heapq.nlargest(_NAMED_TENSORS, tensors, lambda tensor: stored_bytes([tensor]))
+    names = tuple(tensor.name for tensor in largest)
+    return Finding(kind, message.format(counted), stored_bytes(tensors), command, names, is_estimate)
+
+
+def _precision_findings(
+    model: Model, view: View, used: Sequence[Tensor], owners: Mapping[str, Node], command: str
+) -> Iterator[Finding]:
+    savings = {tensor.name: _int8_saving(tensor, owners) for tensor in used if tensor.is_float}
+    floats = [tensor for tensor in used if savings.get(tensor.name)]
+    simulated = [tensor for tensor in floats if _is_quantized_on_use(tensor, view)]
+    finding = _finding(
+        "simulated_quantization", "{} rounded while running, but stored in float", simulated, command
+    )
+    yield replace(finding, bytes=sum(savings[tensor.name] for tensor in simulated))
+
+    saving, file_bytes = sum(savings.values()), sum(file.stat().st_size for file in model.files)
     if saving > _SMALLEST_SHARE * file_bytes:
+        kind, message = (
+            "int8_size",
+            f"With int8 weights it would take about {format_bytes(file_bytes - saving)}",
+        )
         if any("int" in tensor.dtype for tensor in used):
-            kind, message = "float_weights", f"{_counted(floats)} still in float"
-        else:
-            kind, message = (
-                "int8_size",
-                f"with int8 weights it would take about {format_bytes(file_bytes - saving)}",
-            )
-        found.append(Finding(kind, message, saving, quantize, _names(floats), is_estimate=True))
+            kind, message = "float_weights", "{} still in float"
+        yield replace(_finding(kind, message, floats, command, is_estimate=True), bytes=saving)
 
+
+def _saturation(model: Model, view: View, exact: bool) -> Finding:
     layers = list(_integer_layers(view))
     limit = model.target(None).pair_limit if layers else None
-    if risky := [
-        weight
-        for weight, node in layers
-        if limit and node.layer and may_saturate(weight, node.layer, limit, exact)
-    ]:
-        message = f"{_counted(risky)} can saturate on x86 CPUs without VNNI; quantize the float model again"
-        again = "slim quantize FLOAT_MODEL --int8 --data SAMPLES"
-        found.append(
-            Finding("avx2_saturation", message, stored_bytes(risky), again, _names(risky), not exact)
-        )
-    return tuple(sorted(found, key=lambda finding: -finding.bytes))
+    risky = [weight for weight, layer in layers if limit and may_saturate(weight, layer, limit, exact)]
+    message = "{} whose products can saturate on x86 CPUs without VNNI"
+    command = "slim quantize FLOAT_MODEL --int8 --data SAMPLES"
+    return _finding("avx2_saturation", message, risky, command, is_estimate=not exact)
 
 
-def _unused(view: View, parameters: Sequence[Tensor]) -> list[Tensor]:
-    """Other signatures' outputs count as uses, and so do nodes that exist for their effects."""
-    graphs = [graph for root in (view.graph, *view.other_graphs) for graph in root.walk()]
-    pending = [name for graph in graphs for name in graph.outputs]
-    pending += [
-        name
-        for node in view.nodes
-        if view.follows_file_order and node.kind is Kind.STATEFUL
-        for name in node.reads
+def _needed(view: View) -> Callable[[Tensor], bool]:
+    """Tells whether an output of any signature depends on a tensor's stored buffer."""
+    pending = [
+        name for root in (view.graph, *view.other_graphs) for graph in root.walk() for name in graph.outputs
     ]
+    if view.follows_file_order:  # such a runtime also runs the nodes that only have effects
+        pending += [name for node in view.nodes if node.kind is Kind.STATEFUL for name in node.reads]
     needed = set(pending)
     for name in pending:
         if producer := view.producers.get(name):
             fresh = [read for read in producer.reads if read not in needed]
             needed.update(fresh)
             pending += fresh
-    shared = {
-        tensor.constant.storage for name in needed if (tensor := view.tensors.get(name)) and tensor.constant
-    } - {None}
-    return [
-        item
-        for item in parameters
-        if item.name not in needed and item.constant and item.constant.storage not in shared
-    ]
+    buffers = {buffer_of(view.tensors[name]) for name in needed if view.is_constant(name)}
+    return lambda tensor: buffer_of(tensor) in buffers
 
 
 def _is_quantized_on_use(tensor: Tensor, view: View) -> bool:
     readers = view.readers(tensor.name)
     if len(readers) == 1 and readers[0].kind is Kind.IDENTITY and readers[0].outputs:
         readers = view.readers(readers[0].outputs[0])
-    ops = [node.op.lower().replace("_", "") for node in readers]
-    rounds = any(node.kind is Kind.QUANTIZE for node in readers) or any(
-        op.startswith(("fakequant", "quantizeanddequantize")) for op in ops
-    )
-    return rounds and len(tensor.shape or ()) > 1
+    return any(node.kind is Kind.QUANTIZE or _SIMULATING_OP.match(node.op) for node in readers)
 
 
 def _int8_saving(tensor: Tensor, owners: Mapping[str, Node]) -> int:
@@ -124,7 +121,7 @@ def _int8_saving(tensor: Tensor, owners: Mapping[str, Node]) -> int:
     return max(stored_bytes([tensor]) - size - _SCALE_BYTES * size // max(fan_in, 1), 0)
 
 
-def _integer_layers(view: View) -> Iterator[tuple[Tensor, Node]]:
+def _integer_layers(view: View) -> Iterator[tuple[Tensor, Layer]]:
     """Layers that multiply 8-bit activations by a stored int8 weight. Depthwise kernels never saturate."""
 
     def stored(name: str) -> Tensor:
@@ -137,13 +134,4 @@ def _integer_layers(view: View) -> Iterator[tuple[Tensor, Node]]:
             weight, source = stored(node.layer.weight), stored(node.layer.input)
             is_depthwise = node.layer.groups > 1 and (weight.shape or ())[1:2] == (1,)
             if weight.dtype == "int8" and source.dtype in ("int8", "uint8") and not is_depthwise:
-                yield weight, node
-
-
-def _counted(tensors: Sequence[Tensor]) -> str:
-    return f"{len(tensors):,} weight tensor{'s' * (len(tensors) > 1)}"
-
-
-def _names(tensors: Sequence[Tensor]) -> tuple[str, ...]:
-    largest = sorted(tensors, key=lambda tensor: -stored_bytes([tensor]))
-    return tuple(tensor.name for tensor in largest[:_NAMED_TENSORS])
+                yield weight, node.layer

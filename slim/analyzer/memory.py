@@ -51,7 +51,8 @@ def activation_memory(view: View) -> ActivationMemory:
 
     planned = micro_lifetimes(view) if view.follows_file_order else timeline
     activations = [view.tensors[buffer.name] for buffer in timeline.buffers if buffer.bytes is None]
-    arena, placements = None, ()
+    arena = None
+    placements: tuple[Placement, ...] = ()
     if not activations:
         arena = (
             pack(planned.buffers, ALIGNMENT)

@@ -10,7 +10,7 @@ _SMALL_INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in
 def parameters(view: View) -> list[Tensor]:
     """Each stored buffer once, unused ones included."""
     uses: dict[str, Node] = {}
-    read = set()
+    read: set[str] = set()
     for node in view.nodes:
         read.update(node.inputs)
         uses.update(dict.fromkeys(node.data_inputs, node))
@@ -39,9 +39,14 @@ def distinct(tensors: Iterable[Tensor]) -> list[Tensor]:
     """One of each group of tensors that share a stored buffer."""
     found: dict[object, Tensor] = {}
     for tensor in tensors:
-        storage = tensor.constant and tensor.constant.storage
-        found.setdefault(tensor.name if storage is None else (storage,), tensor)
+        found.setdefault(buffer_of(tensor), tensor)
     return list(found.values())
+
+
+def buffer_of(tensor: Tensor) -> object:
+    """Equal for tensors that share a stored buffer, and for no others."""
+    storage = tensor.constant and tensor.constant.storage
+    return tensor.name if storage is None else (storage,)
 
 
 def stored_bytes(tensors: Iterable[Tensor]) -> int:

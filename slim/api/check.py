@@ -8,9 +8,9 @@ from typing import Unpack
 from slim.analyzer.analysis import Request, analyze_model
 from slim.analyzer.records import Analysis
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
-from slim.budget import baseline, static, template
-from slim.budget.config import FILE_NAME, Config, ConfiguredModel, Limits, find_config, load_config
-from slim.budget.limits import Limit, read_limits
+from slim.budget import baseline, scope, static, template
+from slim.budget.config import FILE_NAME, NO_CONFIG, Config, ConfiguredModel, Limits, find_config, load_config
+from slim.budget.limits import read_limits
 from slim.budget.records import Check, Verdict
 from slim.errors import InputError, SlimError
 from slim.formats.open import needs_isolation, open_model
@@ -47,101 +47,57 @@ def check(
         project = load_config(Path(config))
     else:
         project = Config() if paths and overrides else find_config()
-    project = _narrowed(project, paths, chosen, overrides)
-    return _check(project, update_baseline, is_partial=bool(paths))
+    if not paths and project.path is None:
+        raise InputError(NO_CONFIG)
+    project = scope.overridden(scope.only(project, paths) if paths else project, chosen, overrides)
+    scope.require_limits(project)
+    return _check(project, update_baseline)
 
 
-def _narrowed(
-    project: Config, paths: Sequence[Path], selection: Selection, overrides: Sequence[Limit]
-) -> Config:
-    """The project as far as this call concerns it. Totals and runtimes belong to the whole project."""
-    if paths:
-        entries = [
-            replace(entry, path=path)
-            for path in paths
-            for entry in [item for item in project.models if item.path.resolve() == path.resolve()]
-            or [ConfiguredModel(path)]
-        ]
-        project = Config(project.path, tuple(entries), baseline=project.baseline)
-    elif project.path is None:
-        raise InputError(
-            f"no model was given and there is no {FILE_NAME}; name one, or run slim check --init"
-        )
-    replaced = {limit.quantity for limit in overrides}
-    models = []
-    for model in project.models:
-        limits = replace(
-            model.limits,
-            static=(*(item for item in model.limits.static if item.quantity not in replaced), *overrides),
-        )
-        if paths and limits.is_empty:
-            raise InputError(
-                f"{model.path} has no limits; give --max-size or --max-memory, or run slim check --init"
-            )
-        models.append(
-            replace(
-                model, limits=limits, selection=model.selection if selection == Selection() else selection
-            )
-        )
-    if not (models or project.unmatched or project.runtimes):
-        raise InputError(f"{project.path} names no models; add a [[models]] table with a path")
-    return replace(project, models=tuple(models))
-
-
-def _check(project: Config, update_baseline: bool, is_partial: bool = False) -> Check:
-    everything = [project.total, *(model.limits for model in project.models)]
-    if all(limits.is_empty for limits in everything) and not (
-        project.runtimes or project.unmatched or update_baseline
-    ):
-        raise InputError(
-            f'{project.path} sets no limits, so nothing could fail; add one such as max_size = "5MB"'
-        )
-    analyses = _analyses([(model.path, _request(model, project.total)) for model in project.models])
-    errors = [
-        static.unreadable(pattern, f"{pattern} matches no file; correct its path in {project.path}")
-        for pattern in project.unmatched
-    ]
-    errors += [
-        static.unreadable(model.path, item)
-        for model, item in zip(project.models, analyses, strict=True)
-        if isinstance(item, str)
-    ]
-    if errors and (is_partial or update_baseline):
+def _check(project: Config, update_baseline: bool) -> Check:
+    subjects, errors = _read_models(project)
+    if errors and (project.is_partial or update_baseline):
         raise InputError(errors[0].message)
-
-    recorded = {} if update_baseline and not is_partial else baseline.read(project.baseline)
-    readable = [
-        (model, item)
-        for model, item in zip(project.models, analyses, strict=True)
-        if isinstance(item, Analysis)
-    ]
-    keys = [baseline.key(model, project.baseline) for model, _ in readable]
-    snapshots = [baseline.snapshot(item, _request(model, project.total).exact) for model, item in readable]
+    recorded = {} if update_baseline and not project.is_partial else baseline.read(project.baseline)
+    inputs = [model.path for model in project.models] + [project.path or Path(FILE_NAME)]
     if update_baseline:
-        recorded |= dict(zip(keys, snapshots, strict=True))
-        inputs = [model.path for model in project.models] + [project.path or Path(FILE_NAME)]
+        recorded |= {subject.key: subject.now for subject in subjects}
         baseline.write(project.baseline, recorded, inputs)
-    subjects = [
-        static.Subject(*pair, now, recorded.get(key))
-        for pair, now, key in zip(readable, snapshots, keys, strict=True)
-    ]
+    subjects = [replace(subject, before=recorded.get(subject.key)) for subject in subjects]
 
     verdicts = list(errors)
     for subject in subjects:
         verdicts += [*static.model_verdicts(subject), *_run_time_verdicts(subject.model)]
     # With a model missing, a total would be too low.
-    if not errors and subjects:
-        verdicts += _total_verdicts(project.total, dict(zip(keys, subjects, strict=True)), recorded)
+    if subjects and not errors:
+        verdicts += _total_verdicts(project.total, subjects, recorded)
     verdicts += [static.runtime_verdict(*runtime) for runtime in project.runtimes]
     return Check(
         passed=all(verdict.status == "pass" for verdict in verdicts),
         verdicts=tuple(verdicts),
         config=project.path,
-        written=(project.baseline,) * update_baseline,
+        written=(project.baseline,) if update_baseline else (),
         notes=tuple(dict.fromkeys(note for subject in subjects for note in subject.analysis.notes)),
-        inputs=(project.baseline, *(model.path for model in project.models)),
+        inputs=(project.baseline, *inputs),
         models=tuple(subject.analysis for subject in subjects),
     )
+
+
+def _read_models(project: Config) -> tuple[list[static.Subject], list[Verdict]]:
+    """Those that can be read, and an error for each of the others."""
+    subjects = []
+    errors = [
+        static.unreadable(pattern, f"{pattern} matches no file; correct its path in {project.path}")
+        for pattern in project.unmatched
+    ]
+    results = _analyses([(model.path, _request(model, project.total)) for model in project.models])
+    for model, result in zip(project.models, results, strict=True):
+        if isinstance(result, str):
+            errors.append(static.unreadable(model.path, result))
+        else:
+            snapshot = baseline.snapshot(result, _request(model, project.total).exact)
+            subjects.append(static.Subject(model, result, baseline.key(model, project.baseline), snapshot))
+    return subjects, errors
 
 
 def _request(model: ConfiguredModel, total: Limits) -> Request:
@@ -180,13 +136,15 @@ def _run_time_verdicts(model: ConfiguredModel) -> list[Verdict]:
 
 
 def _total_verdicts(
-    limits: Limits, subjects: Mapping[str, static.Subject], recorded: Mapping[str, baseline.Snapshot]
+    limits: Limits, subjects: Sequence[static.Subject], recorded: Mapping[str, baseline.Snapshot]
 ) -> list[Verdict]:
-    verdicts = list(static.total_verdicts(limits, list(subjects.values()), recorded))
+    """A model that several entries name counts once."""
+    distinct = list({subject.key: subject for subject in subjects}.values())
+    verdicts = list(static.total_verdicts(limits, distinct, recorded))
     if limits.max_latency is not None:
         from slim.api import check_runs
 
-        verdicts += check_runs.total_latency([subject.model for subject in subjects.values()], limits)
+        verdicts += check_runs.total_latency([subject.model for subject in distinct], limits)
     return verdicts
 
 

@@ -20,6 +20,8 @@ VERSION = 1
 """A file of this or any earlier version must keep its meaning in every later release."""
 FILE_NAME = "slim.toml"
 BASELINE_NAME = "slim-baseline.json"
+NO_CONFIG = f"no model was given and there is no {FILE_NAME}; name one, or run slim check --init"
+NO_MODELS = "{} names no models; add a [[models]] table with a path"
 _TARGETS = ("cpu", "mobile", "mcu", "gpu")
 
 
@@ -73,19 +75,19 @@ class Config:
     runtimes: tuple[tuple[Path, int], ...] = ()
     """Each runtime binary with its largest size."""
     baseline: Path = Path(BASELINE_NAME)
+    is_partial: bool = False
+    """It holds only the models that the user named."""
 
 
 def configured_models() -> tuple[ConfiguredModel, ...]:
     """The project's models, for a command that was given none."""
     config = find_config()
     if config.path is None:
-        raise InputError(
-            f"no model was given and there is no {FILE_NAME}; name one, or run slim check --init"
-        )
+        raise InputError(NO_CONFIG)
     if config.unmatched:
         raise InputError(f"{config.path}: {config.unmatched[0]} matches no file; correct the path")
     if not config.models:
-        raise InputError(f"{config.path} names no models; add a [[models]] table with a path")
+        raise InputError(NO_MODELS.format(config.path))
     return config.models
 
 

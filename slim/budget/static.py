@@ -22,8 +22,10 @@ TOTAL = "total"
 class Subject:
     model: ConfiguredModel
     analysis: Analysis
+    key: str
+    """Of its entry in the baseline."""
     now: Snapshot
-    before: Snapshot | None
+    before: Snapshot | None = None
 
 
 def model_verdicts(subject: Subject) -> Iterator[Verdict]:

@@ -10,6 +10,7 @@ import pytest
 
 import slim
 from slim.cli.main import run
+from tests.builders import tflite_models
 from tests.builders.onnx_models import mlp, transformer
 
 MODEL = '[[models]]\npath = "model.onnx"\n'
@@ -179,3 +180,14 @@ def test_init_skips_what_is_not_the_projects_and_never_overwrites(project, capsy
     assert "input_0.pb" in result["notes"][0]
     assert all(1.05 <= verdict["allowed"] / verdict["value"] < 1.16 for verdict in result["verdicts"])
     assert run(["check", "--init"]) == 2
+
+
+def test_a_kernel_selection_must_cover_the_model(project):
+    tflite_models.mlp().save(Path("model.tflite"))
+    assert run(["kernels", "model.tflite", "--runtime", "tflite-micro", "-o", "kernels"]) == 0
+    project('[[models]]\npath = "model.tflite"\nkernels = "kernels"')
+    assert statuses() == {"kernels": "pass"}
+    tflite_models.convnet().save(Path("model.tflite"))
+    (verdict,) = slim.check().verdicts
+    assert verdict.status == "fail"
+    assert "DEPTHWISE_CONV_2D" in verdict.causes

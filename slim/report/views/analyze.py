@@ -15,12 +15,12 @@ from slim.report.document import (
     Table,
     Treemap,
 )
+from slim.report.views.figures import figure, shortened
 from slim.system.units import format_bytes, format_count
 
 _SCREEN_OPS = 8
 _SCREEN_TENSORS = 3
 _SCREEN_PORTS = 6
-_NAME_WIDTH = 60
 
 
 def document(result: Analysis | SideBySide, shows_layers: bool = False) -> Document:
@@ -38,38 +38,32 @@ def document(result: Analysis | SideBySide, shows_layers: bool = False) -> Docum
     return Document(f"{result.path} ({result.format})", tuple(sections))
 
 
-def _figure(
-    value: int | None, format_value: Callable[[float], str] = format_bytes, detail: str = ""
-) -> Figure:
-    return Figure("unknown" if value is None else format_value(value) + detail, value)
-
-
 def _bounded(value: int | None, known: int, format_value: Callable[[float], str], detail: str = "") -> Figure:
     if value is None and known:
         return Figure(f"unknown, at least {format_value(known)}", None)
-    return _figure(value, format_value, detail)
+    return figure(value, format_value, detail)
 
 
 def _facts(result: Analysis) -> Iterator[tuple[str, Cell]]:
     gzipped = f"{'about ' * result.gzip_is_estimate}{format_bytes(result.gzip_bytes)}"
     types = ", ".join(f"{format_bytes(row.bytes)} {row.dtype}" for row in result.parameters_by_type)
-    place = f" at {_shortened(result.peak_node)}" if result.peak_node else ""
-    yield "File", _figure(result.file_bytes, detail=f" ({gzipped} gzipped)")
+    place = f" at {shortened(result.peak_node)}" if result.peak_node else ""
+    yield "File", figure(result.file_bytes, detail=f" ({gzipped} gzipped)")
     yield "Parameters", Figure(f"{result.parameters:,}" + f" ({types})" * bool(types), result.parameters)
     yield "MACs", _bounded(result.macs, result.known_macs, format_count)
     yield (
         "Activation peak",
         _bounded(result.activation_peak_bytes, result.known_peak_bytes, format_bytes, place),
     )
-    yield "Arena", _figure(result.arena_bytes)
+    yield "Arena", figure(result.arena_bytes)
     if result.state_bytes != 0:
-        yield "State", _figure(result.state_bytes)
-    yield "Weights in RAM", _figure(result.weight_ram_bytes)
-    yield "RAM in all", _figure(result.ram_bytes)
+        yield "State", figure(result.state_bytes)
+    yield "Weights in RAM", figure(result.weight_ram_bytes)
+    yield "RAM in all", figure(result.ram_bytes)
     if micro := result.micro:
         overhead = f"{'about ' * (not micro.is_measured)}{micro.overhead_bytes:,} B"
         parts = f" ({micro.tensor_arena_bytes:,} B of tensors, {overhead} of overhead)"
-        yield "TFLite Micro arena", _figure(micro.total_bytes, detail=parts)
+        yield "TFLite Micro arena", figure(micro.total_bytes, detail=parts)
     if result.fit:
         yield f"Fits in {format_bytes(result.fit.memory_bytes)}", _fit(result.fit)
 
@@ -84,16 +78,6 @@ def _fit(fit: Fit) -> str:
     return _answer(fit.fits) + (f": {', or '.join(ways)}" if ways else "")
 
 
-def _shortened(name: str) -> str:
-    """TFLite's converter joins the names of fused nodes with semicolons, into lines that no screen holds."""
-    if len(name) <= _NAME_WIDTH:
-        return name
-    first, separator, _ = name.partition(";")
-    return (f"...{first[-_NAME_WIDTH:]}" if len(first) > _NAME_WIDTH else first) + (
-        ";..." if separator else ""
-    )
-
-
 def _form(tensor: TensorSummary | None) -> str:
     if tensor is None:
         return ""
@@ -106,7 +90,7 @@ def _form(tensor: TensorSummary | None) -> str:
 
 
 def _tensor_rows(role: str, tensors: tuple[TensorSummary, ...]) -> tuple[tuple[Cell, ...], ...]:
-    return tuple((role, _shortened(tensor.name), _form(tensor), _figure(tensor.bytes)) for tensor in tensors)
+    return tuple((role, shortened(tensor.name), _form(tensor), figure(tensor.bytes)) for tensor in tensors)
 
 
 def _ports(result: Analysis) -> Table:
@@ -124,8 +108,8 @@ def _ops(result: Analysis) -> Table:
             row.op,
             row.count,
             ", ".join(row.dtypes),
-            _figure(row.parameter_bytes),
-            _figure(row.macs, format_count),
+            figure(row.parameter_bytes),
+            figure(row.macs, format_count),
         )
         for row in result.op_summaries
     )
@@ -141,7 +125,7 @@ def _largest(result: Analysis) -> Table:
 
 def _findings(result: Analysis) -> Iterator[str]:
     for finding in result.findings:
-        yield f"{'About ' * finding.is_estimate}{format_bytes(finding.bytes)}: {finding.message}"
+        yield f"{finding.message} ({'about ' * finding.is_estimate}{format_bytes(finding.bytes)} at stake):"
         yield f"  {finding.command}"
 
 
@@ -172,9 +156,9 @@ def details(result: Analysis, shows_layers: bool, suffix: str = "") -> Iterator[
             layer.op,
             _form(layer.output),
             layer.parameters,
-            _figure(layer.parameter_bytes),
-            _figure(layer.macs, format_count),
-            Figure("", None) if layer.live_bytes is None else _figure(layer.live_bytes),
+            figure(layer.parameter_bytes),
+            figure(layer.macs, format_count),
+            Figure("", None) if layer.live_bytes is None else figure(layer.live_bytes),
         )
         for layer in result.layers
     )
@@ -184,24 +168,24 @@ def details(result: Analysis, shows_layers: bool, suffix: str = "") -> Iterator[
 
 def _side_by_side(result: SideBySide, shows_layers: bool) -> Document:
     columns = ("Model", "Format", "File", "Parameters", "MACs", "Peak", "Arena", "Weights in RAM", "RAM")
-    rows = tuple(
+    rows: tuple[tuple[Cell, ...], ...] = tuple(
         (
             str(model.path),
             model.format,
-            _figure(model.file_bytes),
-            _figure(model.parameters, format_count),
-            _figure(model.macs, format_count),
+            figure(model.file_bytes),
+            figure(model.parameters, format_count),
+            figure(model.macs, format_count),
             *map(
-                _figure,
+                figure,
                 (model.activation_peak_bytes, model.arena_bytes, model.weight_ram_bytes, model.ram_bytes),
             ),
         )
         for model in result.models
     )
     together: list[tuple[str, Cell]] = [
-        ("Files", _figure(result.file_bytes)),
-        ("RAM in turn, with one arena", _figure(result.ram_in_turn_bytes)),
-        ("RAM at the same time", _figure(result.ram_concurrent_bytes)),
+        ("Files", figure(result.file_bytes)),
+        ("RAM in turn, with one arena", figure(result.ram_in_turn_bytes)),
+        ("RAM at the same time", figure(result.ram_concurrent_bytes)),
     ]
     if result.memory_bytes is not None:
         amount = format_bytes(result.memory_bytes)

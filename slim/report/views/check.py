@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from slim.budget.limits import QUANTITIES
 from slim.budget.records import Check, Verdict
-from slim.report.document import BeforeAfter, Document, Figure, LatencyChart, Notes, Outcome, Section, Table
+from slim.report.document import (
+    BeforeAfter,
+    Cell,
+    Document,
+    Figure,
+    LatencyChart,
+    Notes,
+    Outcome,
+    Section,
+    Table,
+)
 from slim.report.views.analyze import details
 
 
@@ -14,7 +24,7 @@ def document(result: Check) -> Document:
         (verdict.status.upper(), verdict.subject, verdict.limit, verdict.message)
         for verdict in result.verdicts
     )
-    figures = tuple(
+    figures: tuple[tuple[Cell, ...], ...] = tuple(
         (
             verdict.subject,
             verdict.limit,

@@ -1,6 +1,6 @@
 """Whether a result is accurate enough to be written."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from slim.graph import Array
 from slim.samples.records import Samples
 from slim.verifier import decisions
 from slim.verifier.accuracy import Accuracy, OutputAccuracy, compare
+from slim.verifier.metric import Metric, MetricScore, metric_score
 from slim.verifier.outputs import Outputs
 
 DEFAULT_MAX_DROP = 1.0
@@ -29,7 +30,7 @@ class Guard:
     max_drop: float | None = None
     """In points of accuracy, or of the user's metric."""
     min_sqnr: float | None = None
-    metric: Callable[[Iterable[Outputs], Array | None], float] | None = None
+    metric: Metric | None = None
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class Verdict:
     accuracy: Accuracy
     expected_drop: float | None
     """Points of accuracy that a classifier is expected to lose, estimated without labels."""
-    metric_before: float | None
-    metric_after: float | None
+    metric: MetricScore | None
     failures: tuple[str, ...]
     has_margin: bool
     """It passes with room to spare, so that other samples are unlikely to tell another story."""
@@ -56,12 +56,13 @@ def judge(
     accuracy = compare(reference, candidate, samples.labels, feeds)
     failures = list(accuracy.problems)
     max_drop = DEFAULT_MAX_DROP if guard.max_drop is None else guard.max_drop
-    before = after = None
+    score = None
     if guard.metric is not None:
-        before, after = guard.metric(reference, samples.labels), guard.metric(candidate, samples.labels)
-        lost = (before - after) * (100 if max(abs(before), abs(after)) <= 1 else 1)
-        if not lost <= max_drop:
-            failures.append(f"the metric falls from {before:.4g} to {after:.4g}, over {max_drop:g} points")
+        score = metric_score(*(guard.metric(side, samples.raw_labels) for side in (reference, candidate)))
+        if not score.drop <= max_drop:
+            failures.append(
+                f"the metric falls from {score.before:.4g} to {score.after:.4g}, over {max_drop:g} points"
+            )
     drops, has_margin = [], True
     for output in accuracy.outputs if not failures else ():
         first = next(iter(reference))[output.name]
@@ -84,7 +85,7 @@ def judge(
             has_margin &= _has_margin(output, is_classifier, samples.synthetic, max_drop)
     is_users_own = guard != Guard()
     has_margin = not failures and (has_margin or is_users_own)
-    return Verdict(accuracy, max(drops, default=None), before, after, tuple(failures), has_margin)
+    return Verdict(accuracy, max(drops, default=None), score, tuple(failures), has_margin)
 
 
 def _signal_failures(

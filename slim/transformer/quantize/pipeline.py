@@ -18,7 +18,7 @@ from slim.transformer.quantize.recipes import Freedom, find_freedom, integer_rec
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.trials import Bench, Trial
 from slim.transformer.quantize.weights import Weight, find_weights
-from slim.transformer.quantize.widths import widths_of
+from slim.transformer.quantize.widths import Width, widths_of
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Outcome:
     """All that were found, the ones kept by request included."""
     kept: frozenset[str]
     """Weights kept by request."""
-    freedom: Freedom
-    activation_errors: Mapping[str, float]
+    widths: Mapping[str, list[Width]]
+    is_calibrated: bool
     trials: tuple[Trial, ...]
     best: Trial
     refusals: tuple[str, ...]
@@ -96,7 +96,14 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
         else search.choose_by_size(trials, request.max_bytes)
     )
     return Outcome(
-        view, found, frozenset(found) - weights.keys(), freedom, errors, tuple(trials), best, tuple(refusals)
+        view,
+        found,
+        frozenset(found) - weights.keys(),
+        widths,
+        calibration is not None,
+        tuple(trials),
+        best,
+        tuple(refusals),
     )
 
 

@@ -35,7 +35,7 @@ def try_integer_recipes(
         ):
             continue
         # Where a recipe gained no speed, one that does a part of the same cannot.
-        slow = [trial.recipe for trial in trials if target.timed_on_host and not _is_faster(trial)]
+        slow = [trial.recipe for trial in trials if target.timed_on_host and not is_faster(trial)]
         if any(_is_part_of(recipe, other) for other in slow):
             continue
         if trial := attempt(recipe):
@@ -83,7 +83,7 @@ def try_within_size(
 
 def needs_storage_trial(trials: Sequence[Trial], target: Target) -> bool:
     return not any(
-        trial.verdict.has_margin and (_is_faster(trial) or not target.timed_on_host) for trial in trials
+        trial.verdict.has_margin and (is_faster(trial) or not target.timed_on_host) for trial in trials
     )
 
 
@@ -100,7 +100,7 @@ def choose(trials: Sequence[Trial], target: Target) -> Trial:
 
     passing = [trial for trial in trials if trial.verdict.passed and not is_slower(trial, target)]
     if target.timed_on_host:
-        passing = [trial for trial in passing if _is_storage(trial) or _is_faster(trial)] or [
+        passing = [trial for trial in passing if _is_storage(trial) or is_faster(trial)] or [
             trial for trial in passing if trial.speedup.value >= _SLOWEST
         ]
     good = [trial for trial in passing if trial.verdict.has_margin]
@@ -125,7 +125,7 @@ def _is_storage(trial: Trial) -> bool:
     return not (trial.recipe.static or trial.recipe.dynamic)
 
 
-def _is_faster(trial: Trial) -> bool:
+def is_faster(trial: Trial) -> bool:
     return trial.speedup.value >= _WORTH_ROUNDING
 
 

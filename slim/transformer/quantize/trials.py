@@ -1,5 +1,6 @@
 """Trying a plan for real: lowered, loaded by the runtime, run on held-out samples and timed."""
 
+import functools
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,14 +11,13 @@ from slim.system import progress
 from slim.system.isolation import scratch_folder
 from slim.transformer.quantize.guard import Guard, Verdict, judge
 from slim.transformer.quantize.planner import Planner, Recipe
+from slim.verifier.comparison import LARGE_BYTES, bytes_on_disk
 from slim.verifier.intervals import Estimate
 from slim.verifier.latency import Latency, measure, speedup
 from slim.verifier.outputs import Outputs, run_samples, stored_feeds
 
 _TIMING_SECONDS = 0.15
 _TIMING_ROUNDS = 9
-_LARGE_BYTES = 1 << 30
-"""Above this, the original and a candidate are never loaded together, and so are timed in turn."""
 
 
 class Recording:
@@ -51,19 +51,23 @@ class Trial:
 class Bench:
     """The original's behaviour on the held-out samples, which every candidate is held against."""
 
-    def __init__(self, original: Model, samples: Samples, guard: Guard) -> None:
+    def __init__(self, original: Model, baseline: Model, samples: Samples, guard: Guard) -> None:
+        """`baseline` is what candidates are timed against: the original, or its float form in their format."""
         self.samples, self.guard = samples, guard
         runner = original.runner(RunOptions())
-        self.runtime = runner.runtime
         self.reference = Recording(
             progress.track(run_samples(original, runner, samples), "Running the original", len(samples))
         )
-        self._feeds = next(samples.batches()).feeds
-        feeds = stored_feeds(original.inputs, self._feeds)
-        self._calls = [lambda: runner.run(feeds)]
+        runner = runner if baseline is original else baseline.runner(RunOptions())
+        self.runtime = runner.runtime
+        self.timed_feeds = next(samples.batches()).feeds
+        self._calls = [functools.partial(runner.run, stored_feeds(baseline.inputs, self.timed_feeds))]
         self._timed_alone: list[Latency] = []
-        if original.stored_bytes() > _LARGE_BYTES:
+        if bytes_on_disk(original) > LARGE_BYTES:
             self._timed_alone = measure([self._calls.pop()], _TIMING_SECONDS, min_rounds=3)
+
+    def unload(self) -> None:
+        self._calls.clear()
 
     def trial(self, recipe: Recipe, planner: Planner, base: Model, target: Target) -> Trial:
         plan, errors = planner.plan(recipe)
@@ -71,7 +75,7 @@ class Bench:
         runner = model.runner(RunOptions())
         batches = progress.track(run_samples(model, runner, self.samples), "Verifying", len(self.samples))
         outputs = Recording(batches)
-        feeds = stored_feeds(model.inputs, self._feeds)
+        feeds = stored_feeds(model.inputs, self.timed_feeds)
         calls = [*self._calls, lambda: runner.run(feeds)]
         rounds = 3 if self._timed_alone else _TIMING_ROUNDS
         before, after = self._timed_alone + measure(calls, _TIMING_SECONDS, min_rounds=rounds)

@@ -1,0 +1,40 @@
+"""Checks on the saved file, which the trials only knew in memory."""
+
+from collections.abc import Iterator
+
+from slim.graph import Model, RunOptions
+from slim.samples.records import Samples
+from slim.samples.synthetic import synthetic_samples
+from slim.transformer.quantize.guard import Guard, judge
+from slim.transformer.quantize.trials import Bench, Trial
+from slim.verifier.accuracy import compare
+from slim.verifier.outputs import Outputs, run_samples
+
+_SAME_DB = 60.0
+_SYNTHETIC_SAMPLES = 4
+
+
+def file_failures(written: Model, trial: Trial, samples: Samples) -> Iterator[str]:
+    first = samples.take(range(min(samples.batch_size, len(samples))))
+    accuracy = compare([next(iter(trial.outputs))], _outputs(written, first))
+    if accuracy.problems or accuracy.sqnr_db < _SAME_DB:
+        yield "the saved file gives other outputs than the model that was verified"
+
+
+def signature_failures(original: Model, written: Model) -> Iterator[str]:
+    """The user's data belong to the selected signature, so the others run on synthetic samples."""
+    for name in written.signatures[1:]:
+        before, after = original.with_signature(name), written.with_signature(name)
+        samples = synthetic_samples(before, _SYNTHETIC_SAMPLES)
+        verdict = judge(Guard(), _outputs(before, samples), _outputs(after, samples), samples)
+        yield from (f"in signature {name!r}, {failure}" for failure in verdict.failures)
+
+
+def micro_failures(written: Model, bench: Bench) -> Iterator[str]:
+    outputs = _outputs(written, bench.samples, "micro")
+    verdict = judge(bench.guard, bench.reference, outputs, bench.samples)
+    yield from (f"in TFLite Micro, {failure}" for failure in verdict.failures)
+
+
+def _outputs(model: Model, samples: Samples, provider: str | None = None) -> list[Outputs]:
+    return list(run_samples(model, model.runner(RunOptions(provider=provider)), samples))

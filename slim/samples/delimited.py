@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from slim.errors import InputError
 
@@ -32,10 +32,11 @@ class Sheet:
 
 
 def read_text(path: Path) -> str:
-    text = charset_normalizer.from_path(path, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
+    """By its byte order mark, else as UTF-8, else as Windows-1252. Statistical guesses misread short files."""
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not text; save it as UTF-8")
-    return str(text)
+    return text
 
 
 def is_number(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """Arrays in .npy and .npz files, read a sample at a time and never unpickled."""
 
 import contextlib
+import errno
 import math
 import shutil
 import struct
@@ -104,11 +105,14 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         SyntaxError,
         EOFError,
         RuntimeError,
+        OSError,  # a damaged offset
         struct.error,
         tokenize.TokenError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise InputError(
             f"{path} is not a whole NumPy file ({first_line(error)}); save it again with numpy.savez"
         ) from error

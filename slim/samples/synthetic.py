@@ -1,7 +1,6 @@
 """Seeded random samples that are valid for a model, for checks that have no data to go on."""
 
 import io
-import itertools
 import re
 import wave
 from collections.abc import Callable
@@ -24,11 +23,12 @@ from slim.samples.ports import (
 from slim.samples.records import Samples
 
 Draw: TypeAlias = Callable[[np.random.Generator, tuple[int, ...]], Array]
+Readers: TypeAlias = list[tuple[Node, str]]
 
 IMAGE_SIDE = 224
 SEQUENCE_LENGTH = 32
 SAMPLE_RATE = 16_000
-AUDIO_SAMPLES = 16_000
+AUDIO_FRAME = 512
 _AUDIO_NAME = re.compile(r"audio|wav|speech|pcm|input_values", re.IGNORECASE)
 # Inputs that steer a model, which random values would derail.
 _VALUES_BY_NAME = {
@@ -66,7 +66,7 @@ def synthetic_samples(model: Model, count: int, selection: Selection = Selection
     return Samples("synthetic samples", read, range(count), synthetic=True)
 
 
-def _first_readers(view: View, tensor: str) -> list[tuple[Node, str]]:
+def _first_readers(view: View, tensor: str) -> Readers:
     """The nodes that see the input's values up to the first layers, each with the tensor it reads."""
     found, pending, seen = [], [tensor], {tensor}
     for name in pending:
@@ -82,46 +82,43 @@ def _is_lookup(node: Node, tensor: str) -> bool:
     return node.kind is Kind.GATHER and node.inputs[0] != tensor
 
 
-def _shape(port: Port, readers: list[tuple[Node, str]], view: View) -> tuple[int, ...]:
-    """Free sizes get usual values, but for the channels, which the first layer's weight tells."""
-    dims = None if port.dims is None else list(port.dims)
-    first = next((node for node, _ in readers if node.layer), None)
-    if first and first.layer and (weight := view.tensors[first.layer.weight].shape):
-        rank = len(first.layer.kernel(weight)) + 2
-        dims = [None] * rank if dims is None else dims
-        channels = dict(zip(first.layer.layout, weight, strict=False)).get("I", 1)
-        before = itertools.takewhile(lambda reader: reader[0] is not first, readers)
-        is_direct = all(node.kind in _KEEPS_AXES for node, _ in before)
-        if channels and is_direct and len(dims) > 1 and not isinstance(dims[first.layer.channel_axis], int):
-            dims[first.layer.channel_axis] = channels * first.layer.groups
-    if dims is None:
-        if port.dtype.startswith("float") and _named_value(port) is None and first:
-            raise InputError(f"the input {port.name!r} has no declared shape; give --shape {port.name}=1,...")
-        return ()
+def _shape(port: Port, readers: Readers, view: View) -> tuple[int, ...]:
+    dims = _with_channels(port, readers, view)
     is_image = len(dims) == 4 or (len(dims) == 3 and dims[-1] == 3)
-    free = (
-        IMAGE_SIDE
-        if is_image
-        else AUDIO_SAMPLES
-        if _AUDIO_NAME.search(port.name) and len(dims) < 3
-        else SEQUENCE_LENGTH
-    )
-    has_batch = not (is_image and len(dims) == 3 and dims[0] == dims[1]) and not (
-        len(dims) == 1 and free == AUDIO_SAMPLES
-    )
-    batch = batch_axis(port) if has_batch else None
-    if len(dims) == 3 and isinstance(dims[0], int) and dims[0] > 1 and not is_image:
+    free, batch = SEQUENCE_LENGTH, batch_axis(port)
+    if is_image:
+        free = IMAGE_SIDE
+        batch = -1 if len(dims) == 3 and dims[0] == dims[1] else batch
+    elif len(dims) == 3 and isinstance(dims[0], int) and dims[0] > 1:
         batch = 1  # a recurrent state: [layers, batch, width]
-    return tuple(
-        dim if isinstance(dim, int) else 1 if axis == batch else free for axis, dim in enumerate(dims)
-    )
+    elif any(SAMPLE_RATE_NAME.search(other.name) for other in view.inputs):
+        free = AUDIO_FRAME
+    elif _AUDIO_NAME.search(port.name) and len(dims) < 3:
+        free, batch = SAMPLE_RATE, len(dims) - 2
+    return tuple(dim if isinstance(dim, int) else 1 if at == batch else free for at, dim in enumerate(dims))
+
+
+def _with_channels(port: Port, readers: Readers, view: View) -> list[int | str | None]:
+    """The declared sizes, with the rank and the channels that the first layer's weight implies."""
+    dims = list(port.dims or ())
+    node = next((node for node, _ in readers if node.kind not in _KEEPS_AXES), None)
+    if port.dims is None and (port.dtype == "string" or _named_value(port) is not None):
+        return dims
+    if node and (layer := node.layer) and (weight := view.tensors[layer.weight].shape):
+        dims = dims or [None] * (len(layer.kernel(weight)) + 2)
+        channels = dict(zip(layer.layout, weight, strict=False)).get("I", 1)
+        if channels and len(dims) > 1 and not isinstance(dims[layer.channel_axis], int):
+            dims[layer.channel_axis] = channels * layer.groups
+    elif port.dims is None and any(node.layer for node, _ in readers):
+        raise InputError(f"the input {port.name!r} has no declared shape; give --shape {port.name}=1,...")
+    return dims
 
 
 def _named_value(port: Port) -> int | None:
     return next((value for name, value in _VALUES_BY_NAME.items() if re.search(name, port.name, re.I)), None)
 
 
-def _draw(port: Port, readers: list[tuple[Node, str]], view: View) -> Draw:
+def _draw(port: Port, readers: Readers, view: View) -> Draw:
     dtype, ops = numpy_type(port), {node.op.lower() for node, _ in readers}
     if port.dtype == "string":
         text = _wav if "decodewav" in ops else _words
@@ -154,7 +151,7 @@ def _wav(rng: np.random.Generator) -> bytes:
     content = io.BytesIO()
     with wave.open(content, "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes(rng.normal(0, 2000, AUDIO_SAMPLES).astype(np.int16).tobytes())
+        file.writeframes(rng.normal(0, 2000, SAMPLE_RATE).astype(np.int16).tobytes())
     return content.getvalue()
 
 

@@ -12,6 +12,8 @@ from slim.transformer.prune.structure import is_pure
 _BEAM_WIDTH = 32
 # Candidate steps in all; the beam narrows on graphs that would need more.
 _WORK = 200_000
+# Each node holds a bit for every other, so memory grows with the square of their number.
+_MAX_NODES = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ class _Schedule:
 
 def reorder(view: View) -> Edits:
     nodes = view.graph.nodes
-    peak = peak_for_order(view, nodes)
+    peak = peak_for_order(view, nodes) if 1 < len(nodes) <= _MAX_NODES else None
     if not peak:
         return Edits()
     ordered = tuple(nodes[index] for index in _search(view))

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from slim.errors import InputError, first_line
 from slim.formats.tensorflow import graphdef
-from slim.formats.tensorflow.edit import Editor
 from slim.formats.tensorflow.ends import inference_value
 from slim.formats.tensorflow.model import TensorFlowModel
 from slim.formats.tensorflow.program import MAIN, Body, Program, placeholder, split
@@ -16,9 +14,10 @@ from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.safety import check_runnable
 from slim.formats.tensorflow.saved_model import DEFAULT_SIGNATURE
 from slim.formats.tensorflow.shapes import infer
+from slim.formats.tensorflow.static_sizes import with_static_lists, with_static_reshapes
 from slim.formats.tensorflow.tidy import simplified_flow
-from slim.formats.tensorflow.values import INT32, shape_fields
-from slim.formats.tflite.model import from_bytes
+from slim.formats.tensorflow.values import attribute, shape_fields
+from slim.formats.tflite.model import TfliteModel, from_bytes
 from slim.graph import Model, Selection, Shape
 from slim.graph.binding import bind
 from slim.system.isolation import native, scratch_folder
@@ -39,14 +38,20 @@ def to_tflite(model: Model) -> Model:
     file = scratch_folder() / "saved_model.pb"
     for shapes in attempts[: 1 if attempts[0] == attempts[1] else 2]:
         programs = {name: _prepared(each, shapes[name]) for name, each in entries.items()}
-        file.write_bytes(_saved_model(programs).SerializeToString())
+        # Keras exports one function under two signatures, which can share a subgraph.
+        work = {name: _computation(program) for name, program in programs.items()}
+        twins = {name: next(first for first in work if work[first] == work[name]) for name in work}
+        distinct = {name: programs[name] for name in twins.values()}
+        file.write_bytes(_saved_model(distinct).SerializeToString())
         try:
             with native(f"converting {model.path.name} to TFLite"):
-                data = tf.lite.TFLiteConverter.from_saved_model(str(file.parent), list(programs)).convert()
+                data = tf.lite.TFLiteConverter.from_saved_model(str(file.parent), list(distinct)).convert()
         except Exception as error:
             failure = error
         else:
-            return from_bytes(data, model.path, Selection(shapes=model.selection.shapes))
+            data = _with_signatures(from_bytes(data, model.path), programs, twins)
+            selection = Selection(signature=next(iter(entries)), shapes=model.selection.shapes)
+            return from_bytes(data, model.path, selection)
         finally:
             file.unlink()
     choice = ", or choose one --signature" if len(entries) > 1 else ""
@@ -63,9 +68,7 @@ def _entries(model: TensorFlowModel) -> dict[str, TensorFlowModel]:
     for name in () if chosen.signature or chosen.inputs or chosen.outputs else rest:
         other = model.with_signature(name)
         shapes = {port.name: chosen.shapes[port.name] for port in other.inputs if port.name in chosen.shapes}
-        entries[name] = TensorFlowModel(
-            other.programs, other.format, other.path, (), Selection(shapes=shapes)
-        )
+        entries[name] = replace(other, selection=Selection(shapes=shapes))
     return entries
 
 
@@ -93,29 +96,50 @@ def _prepared(model: TensorFlowModel, shapes: Mapping[str, Shape]) -> Program:
         raise InputError(
             f"{model.path} does not convert to TFLite: {state!r} is a table or a changing variable; {_CUT}"
         )
-    ports = dict(zip(program.input_names, main.inputs, strict=True))
-    ports = {
-        name: x for name, x in ports.items() if inference_value(main.ops[x]) is None or x in main.outputs
-    }
-    holders = [
-        placeholder(tensor, main.ops[tensor].get("dtype"), shapes[tensor]) for tensor in ports.values()
-    ]
+    if quantized := [op for op in main.ops.values() if op.type.startswith("Quantized")]:
+        raise InputError(
+            f"{model.path} is already quantized, with ops such as {quantized[0].type} that TFLite does not "
+            "have; start from the float graph"
+        )
+    named = zip(program.input_names, main.inputs, strict=True)
+    ports = {name: x for name, x in named if inference_value(main.ops[x]) is None or x in main.outputs}
+    holders = [placeholder(x, main.ops[x].get("dtype"), shapes[x]) for x in ports.values()]
     main = main.changed([*main.ops.values(), *holders], inputs=tuple(ports.values()))
-    return _with_static_lists(program.changed(main, input_names=tuple(ports)), shapes).trimmed()
+    program = program.changed(main, input_names=tuple(ports))
+    inference = infer(program, shapes)
+    return with_static_lists(with_static_reshapes(program, inference), inference).trimmed()
 
 
-def _with_static_lists(program: Program, shapes: Mapping[str, Shape]) -> Program:
-    """A recurrent layer's list is declared with a free batch, which the converter cannot work out."""
-    editor = Editor(program, MAIN)
-    elements = infer(program, shapes).list_elements
-    for op in program.main.ops.values():
-        if op.type in ("TensorListReserve", "TensorListStack"):
-            at = int(op.type == "TensorListStack")
-            shape = elements.get(op.inputs[0] if at else op.name)
-            if shape is not None and None not in shape:
-                sizes = editor.add_constant(f"{op.name}/sizes", np.array(shape), op.get("shape_type", INT32))
-                editor.put(op.changed(inputs=(*op.inputs[:at], sizes, *op.inputs[at + 1 :])))
-    return program.changed(editor.finished())
+def _computation(program: Program) -> list[object]:
+    """Equal for programs that differ only in their nodes' names."""
+    main = program.main
+    places = {name: at for at, name in enumerate(main.ops)}
+
+    def located(tensors: tuple[str, ...]) -> list[tuple[int, int]]:
+        return [(places[name], index) for name, index in map(split, tensors)]
+
+    steps = [
+        (op.type, located(op.inputs), {key: value for key, value in op.attrs.items() if key[:1] != "_"})
+        for op in main.ops.values()
+    ]
+    return [program.input_names, program.output_names, located(main.inputs + main.outputs), steps]
+
+
+def _with_signatures(
+    converted: TfliteModel, programs: Mapping[str, Program], twins: Mapping[str, str]
+) -> bytes:
+    """The converter shuffles the ends, which firmware addresses by position."""
+    stored = {signature.key: signature for signature in converted.program.signatures}
+    subgraphs, signatures = list(converted.program.subgraphs), []
+    for key, program in programs.items():
+        twin = stored[twins[key]]
+        inputs = {name: twin.inputs[name] for name in program.input_names}
+        outputs = {name: twin.outputs[name] for name in program.output_names}
+        signatures.append(replace(twin, key=key, inputs=inputs, outputs=outputs))
+        ends = {"inputs": tuple(inputs.values()), "outputs": tuple(outputs.values())}
+        subgraphs[twin.subgraph] = replace(subgraphs[twin.subgraph], **ends)
+    ordered = replace(converted.program, subgraphs=tuple(subgraphs), signatures=tuple(signatures))
+    return TfliteModel(converted.path, ordered, converted.selection).to_bytes()
 
 
 def _saved_model(programs: Mapping[str, Program]) -> Message:
@@ -135,12 +159,10 @@ def _saved_model(programs: Mapping[str, Program]) -> Message:
             (signature.outputs, program.output_names, main.outputs),
         ):
             for name, tensor in zip(names, tensors, strict=True):
-                infos[name].name, infos[name].dtype = (
-                    "{}:{}".format(*split(tensor)),
-                    program.type_of(main, tensor),
-                )
                 shape = main.ops[tensor].shape if tensor in main.inputs else None
-                infos[name].tensor_shape.CopyFrom(type(infos[name].tensor_shape)(**shape_fields(shape)))
+                infos[name].name = "{}:{}".format(*split(tensor))
+                infos[name].dtype = program.type_of(main, tensor)
+                infos[name].tensor_shape.CopyFrom(attribute(shape=shape_fields(shape)).shape)
     meta.graph_def.CopyFrom(graphdef.write(program.changed(bodies={**functions, MAIN: Body(ops)})))
     return saved
 

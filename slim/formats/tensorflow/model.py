@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from slim.errors import InputError
 from slim.formats.files import parsing
@@ -109,7 +110,7 @@ class TensorFlowModel:
         from slim.formats.tensorflow.tidy import tidied
 
         with parsing(self.path):
-            program = tidied(self.program)
+            program = tidied(self.program, self._inference(None))
         return self if program is self.program else self.with_program(program)
 
     def lowered(self, plan: Plan, target: Target) -> "TensorFlowModel":
@@ -137,10 +138,11 @@ class TensorFlowModel:
         return self._view(None)
 
     def _inference(self, binding: Binding | None) -> Inference:
-        declared = {
-            port.name: tuple(_sizes(port.dims)) if port.dims is not None else None for port in self.inputs
+        # TensorFlow does not name dimensions, so a port's are a shape.
+        shapes = {
+            port.tensor: binding.shapes[port.name] if binding else cast(Shape | None, port.dims)
+            for port in self.inputs
         }
-        shapes = {port.tensor: (binding.shapes if binding else declared)[port.name] for port in self.inputs}
         key = tuple(shapes.values())
         if key not in self._inferences:
             with parsing(self.path), native(f"inferring the shapes of {self.path.name} in TensorFlow"):
@@ -157,6 +159,10 @@ class TensorFlowModel:
         notes = [
             f"Node {name!r} does not fit its inputs: {inference.rejections[name]}" for name in misfits[:1]
         ]
+        if others and not self.program.main.effects:
+            notes.append(
+                f"The outputs do not need {len(others[0].nodes):,} of the nodes; --output names others."
+            )
         constants = sum(tensor.constant is not None for tensor in tensors.values())
         return View(
             graph,
@@ -169,10 +175,6 @@ class TensorFlowModel:
             unbound_dims=binding.unbound_dims if binding else (),
             constant_ops={"Const": constants} if constants else {},
         )
-
-
-def _sizes(dims: Sequence[int | str | None]) -> list[int | None]:
-    return [dim if isinstance(dim, int) else None for dim in dims]
 
 
 def load(path: Path, selection: Selection) -> TensorFlowModel:

@@ -15,6 +15,8 @@ from slim.formats.tensorflow.program import (
     op_name,
     split,
 )
+from slim.formats.tensorflow.shapes import Inference
+from slim.formats.tensorflow.static_sizes import with_static_reshapes
 from slim.graph.limits import MAX_NESTING
 
 _CHECKS = ("Assert", "PrintV2")
@@ -28,9 +30,9 @@ _HINTS = (
 )
 
 
-def tidied(program: Program) -> Program:
+def tidied(program: Program, inference: Inference) -> Program:
     """The same object if there is nothing to remove."""
-    result = simplified_flow(program, inline_shared=False)
+    result = simplified_flow(with_static_reshapes(program, inference), inline_shared=False)
     bodies = {
         name: body.changed(map(_without_hints, body.ops.values())) for name, body in result.bodies.items()
     }

@@ -4,7 +4,7 @@ The generated classes do neither, and they copy every weight, so they serve only
 """
 
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 _SCALARS = {code: struct.Struct("<" + code) for code in "bBHiIqQf"}
@@ -87,10 +87,10 @@ class Table:
     def table(self, slot: int) -> "Table | None":
         return Table(self._reader, position) if (position := self._target(slot)) else None
 
-    def tables(self, slot: int) -> list["Table"]:
+    def tables(self, slot: int) -> Iterator["Table"]:
         position = self._target(slot)
         offsets = self._reader.decode(position, "I") if position else ()
-        return [Table(self._reader, position + 4 + 4 * at + offset) for at, offset in enumerate(offsets)]
+        return (Table(self._reader, position + 4 + 4 * at + offset) for at, offset in enumerate(offsets))
 
 
 class Reference(int):

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from slim.errors import InputError, NativeError
+from slim.formats.feeds import checked_feed
 from slim.formats.tflite.program import Program
-from slim.formats.tflite.run import checked_feed, runtime_call
+from slim.formats.tflite.run import runtime_call
 from slim.graph import Array, Feeds, Port
 
 NOT_INSTALLED = "TFLite Micro is not installed; add it with `pip install 'slim-models[micro]'`"

@@ -86,6 +86,11 @@ class TfliteModel:
         """Each op and version that some node uses."""
         return tuple(sorted({operator.code for operator in self.program.operators()}))
 
+    @property
+    def listed_op_codes(self) -> tuple[OpCode, ...]:
+        """LiteRT wants a kernel for each entry in the file's table, whether a node uses it or not."""
+        return self.op_codes if self.original is None else self.program.listed_codes
+
     def with_signature(self, name: str) -> "TfliteModel":
         if name == self.entry.signature:
             return self

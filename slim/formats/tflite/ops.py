@@ -50,7 +50,9 @@ OPS: dict[str, OpFacts] = {
     **_rows("DIV", Kind.DIV, in_place=True),
     **_rows("L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION", Kind.NORM),
     **_rows("RELU", Kind.CLAMP, passes_scale=True),
-    **_rows("RELU6 RELU_N1_TO_1 RELU_0_TO_1", Kind.CLAMP),
+    # TFLite Micro's int8 RELU6 does not rescale.
+    **_moves("RELU6", Kind.CLAMP),
+    **_rows("RELU_N1_TO_1 RELU_0_TO_1", Kind.CLAMP),
     **_rows("LEAKY_RELU ABS NEG", Kind.ELEMENTWISE, passes_scale=True),
     **_rows("HARD_SWISH", Kind.ELEMENTWISE, varies_within=(-3, math.inf)),
     **_rows("GELU", Kind.ELEMENTWISE, varies_within=(-4, math.inf)),

@@ -141,6 +141,8 @@ class Program:
     """The zip of associated files, such as labels, that follows the model."""
     unwritable: str = ""
     """What the file holds that rewriting would lose."""
+    listed_codes: tuple[OpCode, ...] = ()
+    """The table of the file that was read, with its unused entries."""
 
     @cached_property
     def tensors(self) -> Mapping[str, StoredTensor]:

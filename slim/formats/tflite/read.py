@@ -1,10 +1,12 @@
 """From a file's bytes to a `Program`. Slot numbers are those of TFLite's schema.fbs. No weight is read."""
 
 import dataclasses
+import mmap
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from slim.formats.files import release
 from slim.formats.tflite import schema
 from slim.formats.tflite.archive import find_archive
 from slim.formats.tflite.flatbuffer import Damaged, Reader, Table
@@ -14,6 +16,7 @@ from slim.graph import Quantization
 from slim.graph.names import fresh_name
 
 Item = TypeVar("Item")
+_LARGE_BYTES = 32 << 20
 PARAMETER_FIELDS = ("scales", "zeroPoints")
 """The fields of quantization details that hold tensor numbers."""
 
@@ -37,7 +40,7 @@ class _File:
     def __init__(self, data: memoryview) -> None:
         self.data = data
         self.root = Reader(data).root()
-        self.buffers = [self._outside(buffer, 1) or buffer.blob(0) for buffer in self.root.tables(4)]
+        self.buffers = list(self._buffers())
         self.codes = [
             OpCode(max(code.scalar(0, "b"), code.scalar(3, "i")), code.scalar(2, "i", 1), code.text(1))
             for code in self.root.tables(1)
@@ -60,7 +63,22 @@ class _File:
             self.unwritable = "weights in TFLite Micro's compressed form"
         signatures = tuple(_signature(table, subgraphs) for table in self.root.tables(7))
         archive = find_archive(self.data)
-        return Program(tuple(subgraphs), signatures, metadata, self.root.text(3), archive, self.unwritable)
+        return Program(
+            tuple(subgraphs),
+            signatures,
+            metadata,
+            self.root.text(3),
+            archive,
+            self.unwritable,
+            tuple(self.codes),
+        )
+
+    def _buffers(self) -> Iterator[memoryview]:
+        for at, table in enumerate(self.root.tables(4)):
+            yield self._outside(table, 1) or table.blob(0)
+            # Reading a buffer's length maps some of the weights around it.
+            if at % 16 == 0 and isinstance(self.data.obj, mmap.mmap) and len(self.data) > _LARGE_BYTES:
+                release(self.data.obj, 0, len(self.data))
 
     def _outside(self, table: Table, slot: int) -> memoryview:
         """Data after the flatbuffer, given by an offset and a size. Offsets 0 and 1 stand for none."""

@@ -11,6 +11,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from slim.errors import InputError, NativeError, first_line
+from slim.formats.feeds import checked_feed
 from slim.formats.tflite.program import Program
 from slim.formats.tflite.write import encode
 from slim.graph import Array, Feeds, Port
@@ -57,22 +58,6 @@ def prepared_shapes(path: Path) -> list[list[tuple[int, ...]]]:
             for index in range(interpreter.num_subgraphs())
         ]
     return [[shapes.get(at, ()) for at in range(max(shapes, default=-1) + 1)] for shapes in graphs]
-
-
-def checked_feed(port: Port, feeds: Feeds) -> Array:
-    if port.name not in feeds:
-        raise InputError(f"no data for input {port.name!r}; give an array of that name")
-    values, dims = np.asarray(feeds[port.name]), port.dims or ()
-    fits = len(dims) == values.ndim and all(
-        dim in (None, size) for dim, size in zip(dims, values.shape, strict=True)
-    )
-    if not fits or (port.dtype != "string" and values.dtype != port.dtype):
-        declared = ",".join("?" if dim is None else str(dim) for dim in dims)
-        raise InputError(
-            f"input {port.name!r} takes {port.dtype}[{declared}], not {values.dtype}{list(values.shape)}; "
-            "give data of that type and shape"
-        )
-    return values
 
 
 class LitertRunner:

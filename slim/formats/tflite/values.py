@@ -3,15 +3,18 @@
 import dataclasses
 import itertools
 import math
+import mmap
 from typing import Any
 
 import numpy as np
 
 from slim.errors import InputError
+from slim.formats.files import borrow
 from slim.formats.tflite.program import StoredTensor
 from slim.graph import Array, Quantization
 from slim.graph.tensor import BITS
 
+_LARGE_BYTES = 1 << 16
 _PACKED = ("int2", "int4", "uint4")
 
 
@@ -62,20 +65,28 @@ def store(values: Array, dtype: str) -> memoryview:
 
 def _flat_values(tensor: StoredTensor) -> Array:
     """bfloat16 is widened to float32; float8, for which numpy has no type either, stays as its bits."""
-    data, dtype = tensor.data, plain_type(tensor.dtype)
+    data, dtype = _borrowed(tensor.data), plain_type(tensor.dtype)
     if dtype == "string":
-        count = int.from_bytes(data[:4], "little")
-        bounds = np.frombuffer(data, "<i4", count + 1, 4).tolist() if data else []
+        count = int.from_bytes(tensor.data[:4], "little")
+        bounds = np.frombuffer(data, "<i4", count + 1, 4).tolist() if len(data) else []
         return np.array([bytes(data[start:end]) for start, end in itertools.pairwise(bounds)], object)
     if dtype in _PACKED:
         # The first value is in the lowest bits. Shifting it to the top and back extends its sign.
         bits = BITS[dtype]
-        raised = np.frombuffer(data, np.uint8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        raised = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         return (raised.view(np.uint8 if dtype == "uint4" else np.int8) >> 8 - bits).ravel()
     if dtype == "bfloat16":
-        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     element = np.dtype("uint8" if dtype == "float8" else dtype)
-    return np.frombuffer(data, element, len(data) // element.itemsize)
+    return data[: len(data) - len(data) % element.itemsize].view(element)
+
+
+def _borrowed(data: memoryview) -> Array:
+    """As uint8. If that is a large part of a mapped file, its pages leave memory with the array."""
+    array = np.frombuffer(data, np.uint8)
+    if len(data) < _LARGE_BYTES or not isinstance(data.obj, mmap.mmap):
+        return array
+    return borrow(data.obj, array.ctypes.data - np.frombuffer(data.obj, np.uint8).ctypes.data, len(data))
 
 
 def _densify(values: Array, shape: tuple[int, ...], sparsity: Any) -> Array:

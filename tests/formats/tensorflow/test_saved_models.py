@@ -180,3 +180,17 @@ def test_conversion_names_the_ops_that_tflite_lacks(tmp_path):
     graph = graph_of(lambda: tf.linalg.det(v1.placeholder(tf.float32, [3, 3], "x")))
     with pytest.raises(InputError, match="no builtin op for MatrixDeterminant; cut the graph with --input"):
         to_tflite(opened(graph, tmp_path))
+
+
+def test_a_keras_export_converts_to_one_lean_subgraph_with_ordered_ends(tmp_path):
+    inputs = [keras.Input((2, 3), name=name) for name in "abcd"]
+    x = keras.layers.Dense(5)(keras.layers.Flatten()(keras.layers.Concatenate()(inputs)))
+    keras.Model(inputs, x).export(tmp_path / "exported", verbose=False)
+    converted = to_tflite(open_model(tmp_path / "exported"))
+    assert converted.signatures == ("serving_default", "serve")
+    (subgraph,) = converted.program.subgraphs
+    assert [port.name for port in converted.inputs] == list("abcd")
+    assert subgraph.inputs == tuple(port.tensor for port in converted.inputs)
+    assert [node.op for node in converted.view().nodes] == ["CONCATENATION", "RESHAPE", "FULLY_CONNECTED"]
+    feeds = {name: weights(3, 2, 3, seed=ord(name)) for name in "abcd"}
+    np.testing.assert_equal(outputs(converted.with_signature("serve"), **feeds), outputs(converted, **feeds))

@@ -33,6 +33,8 @@ class RunOptions:
     """An ONNX Runtime execution provider, or "micro" for TFLite Micro; None for the default CPU runtime."""
     taps_only: bool = False
     """Load and run only what the taps need. They depend on no input, so `run({})` returns just them."""
+    keeps_state: bool = False
+    """Each run continues from the state that the last one left, as a deployed model's do. For timing."""
 
 
 class Runner(Protocol):

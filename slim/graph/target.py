@@ -28,7 +28,5 @@ class Target:
     16 bits. Depthwise kernels never do."""
     maps_inputs: bool = False
     """Lowering can apply `Plan.input_maps`."""
-    fuses_clamps: bool = False
-    """A STATIC clamp costs nothing when it shares its grid with the node before it."""
     weight_bits: tuple[int, ...] = (8, 16)
     """The widths in which constants can be stored: 4 and 8 as integers, 16 as float16."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from slim.errors import InputError, first_line
 from slim.formats.tensorflow import graphdef
 from slim.formats.tensorflow.ends import inference_value
+from slim.formats.tensorflow.float32 import in_float32
 from slim.formats.tensorflow.model import TensorFlowModel
 from slim.formats.tensorflow.program import MAIN, Body, Program, placeholder, split
 from slim.formats.tensorflow.protos import Message, message
@@ -88,7 +89,7 @@ def _shapes(model: TensorFlowModel, fixed_batch: bool) -> dict[str, Shape]:
 
 
 def _prepared(model: TensorFlowModel, shapes: Mapping[str, Shape]) -> Program:
-    program = simplified_flow(model.program, inline_shared=True)
+    program = in_float32(simplified_flow(model.program, inline_shared=True))
     main = program.main
     check_runnable(program)
     if main.effects:

@@ -59,7 +59,7 @@ class TensorFlowRunner:
             tensor: self._output(tensor) for tensor in fetches.values() if tensor not in self._fed
         }
         self._setup = [self._graph.operation(effect) for effect in main.effects]
-        self._has_variables = bool(variables)
+        self._resets = bool(variables) and not options.keeps_state
 
     @property
     def runtime(self) -> str:
@@ -80,7 +80,7 @@ class TensorFlowRunner:
             if self._setup:
                 self._session.run([], [], self._setup)
                 # Tables are filled once; variables start each run from their saved values.
-                self._setup = self._setup if self._has_variables else []
+                self._setup = self._setup if self._resets else []
             fed = [(output, values[tensor]) for tensor, output in self._fed.items()]
             results = self._session.run(fed, list(self._fetched.values()), trace=trace)
         values |= zip(self._fetched, results, strict=True)

@@ -6,12 +6,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from slim.formats.tflite import values, versions
-from slim.formats.tflite.edit import with_bias, with_constants, with_values
+from slim.formats.tflite import lstm, values, versions
+from slim.formats.tflite.draft import Draft, quantization_for
+from slim.formats.tflite.edit import with_bias, with_constants
+from slim.formats.tflite.integer_ops import integer_op
 from slim.formats.tflite.ops import LAYER_OPERANDS
 from slim.formats.tflite.program import NO_DATA, Operator, Program, StoredTensor, Subgraph, builtin
-from slim.formats.tflite.schema import make_options
-from slim.graph import Array, Grid, Kind, Mode, Node, Plan, Quantization, ScaleRule, Target
+from slim.graph import Grid, Kind, Mode, Node, Plan, Quantization, QuantizedWeight, ScaleRule, Target
 from slim.graph.names import fresh_name, short_name
 
 Form: TypeAlias = Grid | Literal["float", "stored"]
@@ -36,20 +37,20 @@ def lower(program: Program, nodes: Mapping[str, Node], plan: Plan, target: Targe
     return dataclasses.replace(program.changed(lower_subgraph), description="slim")
 
 
-class _Lowering:
+class _Lowering(Draft):
     """Goes through one subgraph, making each form of a tensor just before its first reader."""
 
     def __init__(
         self, graph: Subgraph, nodes: Mapping[str, Node], plan: Plan, target: Target, taken: set[str]
     ) -> None:
-        self.graph, self.nodes, self.plan, self.target, self.taken = graph, nodes, plan, target, taken
-        self.tensors = dict(graph.tensors)
-        self.operators: list[Operator] = []
+        super().__init__(graph, taken)
+        self.graph, self.nodes, self.plan, self.target = graph, nodes, plan, target
         self.forms: dict[tuple[str, Form], str] = {}
         self.computed: dict[str, Form] = {}
         """The form in which each tensor arrives, and from which the others are made."""
         self.named: dict[str, Form] = {}
         """The form that keeps a tensor's name: the port's, or else the first."""
+        self.row_tables: dict[str, tuple[str, str]] = {}
 
     def subgraph(self) -> Subgraph:
         graph, plan = self.graph, self.plan
@@ -74,8 +75,7 @@ class _Lowering:
         keeps_name = self.named.setdefault(name, form) == form
         tensor = self.graph.tensors[name]
         if isinstance(form, Grid):
-            quantization = Quantization((form.scale,), (form.zero_point,))
-            changes |= {"dtype": f"int{form.bits}", "quantization": quantization}
+            changes |= {"dtype": f"int{form.bits}", "quantization": quantization_for(form)}
         own_name = name if keeps_name else fresh_name(f"{name}/{changes.get('dtype', 'float')}", self.taken)
         self.tensors[own_name] = dataclasses.replace(tensor, name=own_name, **changes)  # type: ignore[arg-type]
         self.forms[name, form] = own_name
@@ -108,10 +108,7 @@ class _Lowering:
             code = builtin("DEQUANTIZE", versions.DEQUANTIZE_PER_CHANNEL)
         else:
             code = builtin("DEQUANTIZE", versions.DEQUANTIZE[stored.dtype])
-        self.operators.append(
-            Operator(fresh_name(f"{result}/{code.name}", self.taken), code, (source,), (result,))
-        )
-        return result
+        return self.add(code, [source], result)
 
     def _store(self, tensor: StoredTensor) -> str:
         weight = self.plan.weights.get(tensor.name)
@@ -126,13 +123,43 @@ class _Lowering:
             tensor.name, "stored", dtype="int8", data=data, quantization=quantization, sparsity=None
         )
 
-    def _constant(self, wish: str, array: Array, quantization: Quantization | None = None) -> str:
-        name = fresh_name(wish, self.taken)
-        tensor = StoredTensor(name, "", array.dtype.name, (), quantization=quantization)
-        self.tensors[name] = with_values(tensor, array)
-        return name
+    def _gathered_rows(self, operator: Operator, weight: QuantizedWeight) -> Operator:
+        """Picks int8 rows and then scales them, so that no runtime widens the whole table in memory."""
+        name, indices, result = (
+            operator.inputs[0],
+            self._read(operator.inputs[1], "float"),
+            operator.outputs[0],
+        )
+        unit = quantization_for(Grid(1.0, 0))
+        if name not in self.row_tables:
+            scales = weight.scales.astype(np.float32)
+            self.row_tables[name] = self.constant(name, weight.values, unit), self.constant(name, scales)
+        table, scales = self.row_tables[name]
+        picked, rows = (
+            self.like(result, "rows", dtype="int8", quantization=unit),
+            self.like(result, "widened"),
+        )
+        self.add(
+            versions.at_least(operator, versions.INT8["GATHER"]).code,
+            [table, indices],
+            picked,
+            operator.options,
+        )
+        self._convert(picked, rows)
+        tensor, ones = self.tensors[result], weight.scales.shape[1:]
+        shape, signature = (
+            sizes and sizes[: -len(ones)] + ones for sizes in (tensor.shape, tensor.signature)
+        )
+        factors = self.like(result, "scales", shape=shape, signature=signature)
+        self.add(operator.code, [scales, indices], factors, operator.options)
+        product = Operator(operator.name, builtin("MUL"), (rows, factors), (self._define(result, "float"),))
+        return product.with_options("MulOptions")
 
     def _floating(self, operator: Operator) -> Operator:
+        if operator.type == "GATHER" and self.nodes[operator.name].axes == (0,):
+            table = self.plan.weights.get(operator.inputs[0])
+            if table is not None and 1 < table.scales.size == len(table.scales) < table.values.size:
+                return self._gathered_rows(operator, table)
         forms: list[Form] = ["float"] * len(operator.inputs)
         weight = self.plan.weights.get(operator.input(1))
         if self.nodes[operator.name].kind is Kind.SHAPE and not self.graph.tensors[operator.inputs[0]].data:
@@ -142,7 +169,7 @@ class _Lowering:
             operator = versions.at_least(operator, versions.DYNAMIC[operator.type][weight.scales.size > 1])
             if operator.type != "CONV_2D":
                 table = "BatchMatMulOptions" if operator.type == "BATCH_MATMUL" else "FullyConnectedOptions"
-                operator = _with_options(operator, table, asymmetricQuantizeInputs=True)
+                operator = operator.with_options(table, asymmetricQuantizeInputs=True)
         elif weight is not None and operator.type == "EMBEDDING_LOOKUP" and weight.scales[0].size == 1:
             # It widens only the rows that it picks, so the table stays small in memory too.
             forms[1] = "stored"
@@ -154,7 +181,7 @@ class _Lowering:
         operator = dataclasses.replace(operator, inputs=inputs, outputs=outputs)
         if operator.name in self.plan.biases:
             bias = np.asarray(self.plan.biases[operator.name], np.float32)
-            return with_bias(operator, self._constant(f"{operator.name}/bias", bias))
+            return with_bias(operator, self.constant(f"{operator.name}/bias", bias))
         return operator
 
     def _static(self, operator: Operator) -> Operator:
@@ -175,6 +202,10 @@ class _Lowering:
         elif (node.op, bits) in self.target.fixed_grids:
             forms[results[0]] = self.target.fixed_grids[node.op, bits]
 
+        if operator.type == lstm.OP:
+            source, result = sources[0], results[0]
+            ends = self._read(source, forms[source]), self._define(result, forms[result])
+            return lstm.integer_lstm(self, self.graph, operator, *ends)
         bias = ""
         if node.layer and is_weighted:
             forms[node.layer.weight] = "stored"
@@ -183,7 +214,7 @@ class _Lowering:
         inputs = tuple(self._read(name, forms.get(name, "float")) for name in operator.inputs)
         outputs = tuple(name and self._define(name, forms.get(name, "float")) for name in operator.outputs)
         operator = dataclasses.replace(operator, inputs=inputs, outputs=outputs)
-        return self._integer_kernel(with_bias(operator, bias) if bias else operator, bits)
+        return integer_op(self, with_bias(operator, bias) if bias else operator, bits, self.target)
 
     def _integer_bias(self, operator: Operator, node: Node, grid: Grid) -> str:
         assert node.layer is not None
@@ -202,23 +233,4 @@ class _Lowering:
         dtype, limit = ("int32", 2**31 - 1) if grid.bits == 8 else ("int64", 2**47 - 1)
         steps = np.clip(np.rint(bias / scales.astype(float)), -limit, limit).astype(dtype)
         quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales))
-        return self._constant(f"{node.name}/bias", steps, quantization)
-
-    def _integer_kernel(self, operator: Operator, bits: int) -> Operator:
-        """The op, options and version that compute on the operator's integer operands."""
-        grids = [self.tensors[name].quantization for name in operator.inputs + operator.outputs if name]
-        if operator.type == "AVERAGE_POOL_2D" and grids[0] != grids[1]:
-            inputs = (operator.inputs[0], self._constant(f"{operator.name}/axes", np.array([1, 2], np.int32)))
-            options = make_options("ReducerOptions", keepDims=True)
-            operator = Operator(operator.name, builtin("MEAN"), inputs, operator.outputs, options)
-        elif operator.type in ("ADD", "SUB") and bits == 16:
-            operator = _with_options(operator, f"{operator.type.title()}Options", potScaleInt16=False)
-        elif operator.type == "MUL":
-            first, second, result = (grid.scales[0] for grid in grids if grid)
-            operator = versions.at_least(operator, versions.AMPLIFYING_MUL if first * second >= result else 1)
-        return versions.at_least(operator, (versions.INT16 if bits == 16 else versions.INT8)[operator.type])
-
-
-def _with_options(operator: Operator, table: str, **changes: bool) -> Operator:
-    options = operator.options if operator.options.table == table else make_options(table)
-    return dataclasses.replace(operator, options=options.updated(**changes))
+        return self.constant(f"{node.name}/bias", steps, quantization)

@@ -38,7 +38,13 @@ def is_installed() -> bool:
 
 class MicroRunner:
     def __init__(
-        self, program: Program, data: bytes, label: str, inputs: Sequence[Port], outputs: Mapping[str, str]
+        self,
+        program: Program,
+        data: bytes,
+        label: str,
+        inputs: Sequence[Port],
+        outputs: Mapping[str, str],
+        keeps_state: bool,
     ) -> None:
         """Runs the first subgraph of `program`, which `data` holds. `outputs` leads from names to tensors."""
         if not is_installed():
@@ -52,7 +58,7 @@ class MicroRunner:
             (port, graph.inputs.index(port.tensor), graph.tensors[port.tensor].shape) for port in inputs
         ]
         self._outputs = {name: graph.outputs.index(tensor) for name, tensor in outputs.items()}
-        self._has_state = any(
+        self._resets = not keeps_state and any(
             tensor.is_variable or tensor.dtype == "resource" for tensor in program.tensors.values()
         )
         # Far more than any plan needs. Pages that Micro leaves alone cost nothing.
@@ -72,7 +78,7 @@ class MicroRunner:
     def run(self, feeds: Feeds) -> dict[str, Array]:
         interpreter = self._interpreter
         with runtime_call(f"running {self._label} in TFLite Micro"):
-            if self._has_state:
+            if self._resets:
                 interpreter.reset()
             for port, position, shape in self._inputs:
                 values = checked_feed(port, feeds)

@@ -16,12 +16,13 @@ from slim.formats.tflite.micro import MicroArena, MicroRunner
 from slim.formats.tflite.ports import Entry, cut, find_entry, with_ends
 from slim.formats.tflite.program import OpCode, Program
 from slim.formats.tflite.read import read_program
-from slim.formats.tflite.run import LitertRunner, rooted
+from slim.formats.tflite.run import LitertRunner, rooted, with_valid_axes
 from slim.formats.tflite.sizes import bound_shapes
 from slim.formats.tflite.targets import target_named
+from slim.formats.tflite.tidy import tidy
 from slim.formats.tflite.view import build_view
 from slim.formats.tflite.write import encode
-from slim.graph import Edits, Plan, Port, Runner, RunOptions, Selection, Target, View
+from slim.graph import Edits, Feeds, Plan, Port, Runner, RunOptions, Selection, Target, View
 from slim.graph.binding import bind
 
 _DEFAULT = Selection()
@@ -130,10 +131,30 @@ class TfliteModel:
     def tidied(self) -> "TfliteModel":
         if self.program.unwritable:
             return self
-        tidied = self._with(edit.tidy(self.program))
+        tidied = self._with(tidy(self.program))
         # Writing a file anew drops its unused buffers, op codes and calibration ranges.
         shrinks = self.original is not None and tidied.stored_bytes() < len(self.original)
         return tidied if shrinks or tidied.program is not self.program else self
+
+    def with_fixed_sizes(self, feeds: Feeds) -> "TfliteModel":
+        """For a runtime that sizes nothing: every tensor has the shape that it takes on the first sample.
+
+        A free batch becomes 1. It stays free if the stored shapes, which are those of one sample, will do.
+        """
+        graph, shapes = self.program.subgraphs[self.entry.index], self.program.declared_shapes
+        free = tuple(name for name in graph.tensors if shapes[name] is None or None in (shapes[name] or ()))
+        reads_sizes = any(op.type == "SHAPE" for op in self.tidied().program.operators())
+        if not free or not (reads_sizes or any(None in (port.dims or ())[1:] for port in self.inputs)):
+            return self
+        batched = {port.name for port in self.inputs if port.dims and port.dims[0] is None}
+        first = {name: values[:1] if name in batched else values for name, values in feeds.items()}
+        found = self.runner(RunOptions(taps=free)).run(first)
+        fixed = graph.with_tensors(
+            dataclasses.replace(graph.tensors[name], shape=found[name].shape, signature=(), has_rank=True)
+            for name in free
+        )
+        model = self._with(self.program.with_subgraph(self.entry.index, fixed))
+        return dataclasses.replace(model, selection=Selection(signature=self.selection.signature))
 
     def lowered(self, plan: Plan, target: Target) -> "TfliteModel":
         nodes = {node.name: node for node in self._symbolic_view.nodes}
@@ -147,7 +168,13 @@ class TfliteModel:
         model, inputs, outputs = self._runnable(options)
         source = model.source or model.to_bytes()
         return LitertRunner(
-            model.program, source, self.path.name, inputs, outputs, num_threads=options.threads
+            model.program,
+            source,
+            self.path.name,
+            inputs,
+            outputs,
+            options.keeps_state,
+            num_threads=options.threads,
         )
 
     def micro_arena(self) -> MicroArena:
@@ -156,7 +183,9 @@ class TfliteModel:
 
     def _micro_runner(self, options: RunOptions) -> MicroRunner:
         model, inputs, outputs = self._runnable(options)
-        return MicroRunner(model.program, model.to_bytes(), self.path.name, inputs, outputs)
+        return MicroRunner(
+            model.program, model.to_bytes(), self.path.name, inputs, outputs, options.keeps_state
+        )
 
     def _runnable(self, options: RunOptions) -> tuple["TfliteModel", tuple[Port, ...], dict[str, str]]:
         """A model whose first subgraph computes the wanted tensors, with its inputs and those tensors."""
@@ -165,8 +194,10 @@ class TfliteModel:
         graph = self.program.subgraphs[self.entry.index]
         if unknown := [name for name in taps if name not in graph.tensors]:
             raise InputError(f"{self.path} has no tensor {unknown[0]!r}; `slim analyze --layers` lists them")
-        if self.entry.index == 0 and not taps:
+        repaired = with_valid_axes(graph)
+        if self.entry.index == 0 and not taps and repaired is graph:
             return self, self.inputs, outputs
+        graph = repaired
         if options.taps_only:
             graph = cut(graph, (), options.taps, keep_effects=False)
         else:

@@ -1,7 +1,7 @@
 """A TFLite file as frozen records that refer to tensors by name, so that edits renumber nothing."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,6 +76,11 @@ class Operator:
         inputs = [*self.inputs, *[""] * (position + 1 - len(self.inputs))]
         inputs[position] = name
         return dataclasses.replace(self, inputs=tuple(inputs))
+
+    def with_options(self, table: str, **changes: Hashable) -> "Operator":
+        """A file may leave out a table whose fields all have their defaults."""
+        options = self.options if self.options.table == table else schema.make_options(table)
+        return dataclasses.replace(self, options=options.updated(**changes))
 
     @property
     def callees(self) -> tuple[int, ...]:

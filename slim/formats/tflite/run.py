@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import ai_edge_litert
-import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from slim.errors import InputError, NativeError, first_line
+from slim.errors import NativeError, first_line
 from slim.formats.feeds import checked_feed
-from slim.formats.tflite.program import Program
+from slim.formats.tflite.program import Program, Subgraph
 from slim.formats.tflite.write import encode
 from slim.graph import Array, Feeds, Port
 from slim.system.isolation import native, scratch_folder
@@ -25,6 +24,16 @@ def rooted(program: Program, index: int) -> Program:
     """Only what one subgraph needs, with that subgraph first, where every runtime looks for it."""
     alone = program.with_subgraphs(program.reachable([index]))
     return dataclasses.replace(alone, signatures=(), archive=program.archive[:0])
+
+
+def with_valid_axes(graph: Subgraph) -> Subgraph:
+    """Old converters gave a bias the channel axis of its weight, which LiteRT has come to reject."""
+    repaired = [
+        dataclasses.replace(tensor, quantization=dataclasses.replace(tensor.quantization, axis=0))
+        for tensor in graph.tensors.values()
+        if tensor.quantization and tensor.quantization.axis and len(tensor.shape) == 1
+    ]
+    return graph.with_tensors(repaired) if repaired else graph
 
 
 def to_file(program: Program) -> Path:
@@ -70,6 +79,7 @@ class LitertRunner:
         label: str,
         inputs: Sequence[Port],
         outputs: Mapping[str, str],
+        keeps_state: bool = False,
         **settings: Any,
     ) -> None:
         """Runs the first subgraph of `program`, which `source` holds. `outputs` maps names to tensors."""
@@ -77,8 +87,8 @@ class LitertRunner:
         self._inputs = [(port, numbers[port.tensor]) for port in inputs]
         self._outputs = {name: numbers[tensor] for name, tensor in outputs.items()}
         self._declared = {number: program.tensors[port.tensor].shape for port, number in self._inputs}
-        self._has_variables = any(tensor.is_variable for tensor in program.tensors.values())
-        self._hides_state = any(operator.type in _HIDDEN_STATE for operator in program.operators())
+        self._resets = not keeps_state and any(tensor.is_variable for tensor in program.tensors.values())
+        self._reloads = not keeps_state and any(op.type in _HIDDEN_STATE for op in program.operators())
         self._settings = {"model_path" if isinstance(source, Path) else "model_content": source, **settings}
         self._label = label
         self._load()
@@ -94,7 +104,7 @@ class LitertRunner:
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         values = {number: checked_feed(port, feeds) for port, number in self._inputs}
-        if self._is_used and self._hides_state:
+        if self._is_used and self._reloads:
             self._load()
         interpreter, self._is_used = self._interpreter, True
         with runtime_call(f"running {self._label} in LiteRT"):
@@ -106,7 +116,7 @@ class LitertRunner:
             if not self._is_allocated:
                 interpreter.allocate_tensors()
                 self._is_allocated = True
-            if self._has_variables:
+            if self._resets:
                 interpreter.reset_all_variables()
             for number, value in values.items():
                 interpreter.set_tensor(number, value)

@@ -3,7 +3,8 @@
 import dataclasses
 
 from slim.errors import InputError
-from slim.formats.tflite import versions
+from slim.formats.tflite import lstm, versions
+from slim.formats.tflite.integer_ops import AS_PRODUCTS, TABULATED
 from slim.graph import Grid, Target
 
 _FIXED_GRIDS = {
@@ -14,14 +15,14 @@ _FIXED_GRIDS = {
     ("LOG_SOFTMAX", 8): Grid(1 / 16, 127),
     **{(op, 16): Grid(1 / 32768, 0, 16) for op in ("SOFTMAX", "LOGISTIC", "TANH")},
 }
-_NO_INT8_IN_MICRO = "GELU LOG RELU_0_TO_1 RELU_N1_TO_1 TILE TOPK_V2"
-_NO_INT16_IN_MICRO = ""
+_NO_INT16_IN_MICRO = "GATHER MIRROR_PAD REDUCE_MAX RESIZE_BILINEAR"
 
 _MOBILE = Target(
     "mobile",
     timed_on_host=False,
-    static_ops=frozenset(versions.INT8),
-    wide_ops=frozenset(versions.INT16),
+    # Older releases have no int8 DIV, and no op version tells them so.
+    static_ops=frozenset({*versions.INT8, *AS_PRODUCTS} - {"DIV"}),
+    wide_ops=frozenset({*versions.INT16, *AS_PRODUCTS}),
     dynamic_ops=frozenset(versions.DYNAMIC),
     fixed_grids=_FIXED_GRIDS,
     per_tensor_ops=frozenset({"BATCH_MATMUL"}),
@@ -33,7 +34,7 @@ TARGETS = {
         _MOBILE,
         name="mcu",
         integer_only=True,
-        static_ops=_MOBILE.static_ops.difference(_NO_INT8_IN_MICRO.split()),
+        static_ops=_MOBILE.static_ops - {"TILE"} | {"DIV", lstm.OP, *TABULATED},
         wide_ops=_MOBILE.wide_ops.difference(_NO_INT16_IN_MICRO.split()),
         dynamic_ops=frozenset(),
         weight_bits=(8,),

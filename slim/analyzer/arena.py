@@ -27,7 +27,7 @@ def pack(buffers: Sequence[Buffer], alignment: int, goal: int | None = None) -> 
 
     With a `goal` in bytes, buffers that end above it move to the front of the queue for further rounds.
     """
-    sizes = [-(-(buffer.bytes or 0) // alignment) * alignment for buffer in buffers]
+    sizes = [aligned(buffer.bytes, alignment) for buffer in buffers]
     neighbours = _neighbours(buffers)
     if neighbours is None:
         return _pack_in_time_order(buffers, sizes)
@@ -46,6 +46,10 @@ def pack(buffers: Sequence[Buffer], alignment: int, goal: int | None = None) -> 
             latest = _first_fit(order, sizes, neighbours)
             best = min(best, latest, key=lambda arena: arena.bytes)
     return best
+
+
+def aligned(size: int | None, alignment: int) -> int:
+    return -(-(size or 0) // alignment) * alignment
 
 
 def _in_time_order(buffers: Sequence[Buffer]) -> list[int]:

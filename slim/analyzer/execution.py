@@ -9,10 +9,15 @@ _NEVER_FOLDED = (Kind.CONTROL, Kind.STATEFUL, Kind.OPAQUE)
 _LONGEST_SHAPE = 8
 
 
+def stored_tensors(view: View) -> dict[str, str]:
+    """What `fixed_tensors` gives for a runtime that folds nothing."""
+    return {name: name for name, tensor in view.tensors.items() if tensor.constant and not tensor.is_state}
+
+
 def fixed_tensors(view: View) -> dict[str, str]:
     """The tensors that are known before any input arrives, each with the one whose buffer it uses."""
     tensors = view.tensors
-    fixed = {name: name for name, tensor in tensors.items() if tensor.constant and not tensor.is_state}
+    fixed = stored_tensors(view)
     from_shapes: set[str] = set()
     for node in view.nodes:
         facts, operands = node.facts, [name for name in node.inputs if name]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from slim.analyzer.commands import slim_command
-from slim.analyzer.parameters import buffer_of, stored_bytes
+from slim.analyzer.parameters import all_outputs, buffer_of, stored_bytes
 from slim.analyzer.records import Finding
 from slim.analyzer.weights import duplicates, may_saturate
 from slim.graph import Kind, Layer, Model, Node, Selection, Tensor, View
@@ -16,6 +16,9 @@ _NAMED_TENSORS = 10
 _SMALLEST_SHARE = 0.02
 """Of the file: a smaller saving is not worth a change of precision."""
 _SCALE_BYTES = 4
+_CONVERTED_FORMATS = ("keras", "savedmodel")
+"""They are quantized into TFLite files, which keep no training state and need about this much per layer:"""
+_TFLITE_LAYER_BYTES = 500
 _SIMULATING_OP = re.compile("fake_?quant|quantizeanddequantize", re.IGNORECASE)
 
 
@@ -35,10 +38,11 @@ def findings(
     unused = [tensor for tensor in parameters if not is_needed(tensor)]
     groups, is_estimate = duplicates(used, exact)
     copies = [tensor for group in groups for tensor in group[1:]]
+    spare = {tensor.name for tensor in unused + copies}
     found = [
         _finding("unused_weights", "{} that no output depends on", unused, prune),
         _finding("duplicate_weights", "{} with the same values as another", copies, prune, is_estimate),
-        *_precision_findings(model, view, used, owners, quantize),
+        *_precision_findings(model, view, parameters, spare, owners, quantize),
         _saturation(model, view, exact),
     ]
     return tuple(sorted((finding for finding in found if finding.bytes), key=lambda finding: -finding.bytes))
@@ -55,25 +59,55 @@ def _finding(
 
 
 def _precision_findings(
-    model: Model, view: View, used: Sequence[Tensor], owners: Mapping[str, Node], command: str
+    model: Model,
+    view: View,
+    parameters: Sequence[Tensor],
+    spare: set[str],
+    owners: Mapping[str, Node],
+    command: str,
 ) -> Iterator[Finding]:
-    savings = {tensor.name: _int8_saving(tensor, owners) for tensor in used if tensor.is_float}
+    """`spare` names the unused and repeated weights."""
+    used = [tensor for tensor in parameters if tensor.name not in spare]
+    is_quantized = any("int" in tensor.dtype for tensor in used)
+    # Beside integer weights, half precision is a choice that was made for accuracy.
+    candidates = [
+        tensor for tensor in used if tensor.is_float and not (is_quantized and "16" in tensor.dtype)
+    ]
+    savings = {tensor.name: _int8_saving(tensor, owners) for tensor in candidates}
     floats = [tensor for tensor in used if savings.get(tensor.name)]
     simulated = [tensor for tensor in floats if _is_quantized_on_use(tensor, view)]
-    finding = _finding(
-        "simulated_quantization", "{} rounded while running, but stored in float", simulated, command
-    )
+    message = "{} rounded while running, but stored in float"
+    finding = _finding("simulated_quantization", message, simulated, command)
     yield replace(finding, bytes=sum(savings[tensor.name] for tensor in simulated))
 
     saving, file_bytes = sum(savings.values()), sum(file.stat().st_size for file in model.files)
-    if saving > _SMALLEST_SHARE * file_bytes:
-        kind, message = (
-            "int8_size",
-            f"With int8 weights it would take about {format_bytes(file_bytes - saving)}",
-        )
-        if any("int" in tensor.dtype for tensor in used):
-            kind, message = "float_weights", "{} still in float"
-        yield replace(_finding(kind, message, floats, command, is_estimate=True), bytes=saving)
+    if not floats or (saving < _SMALLEST_SHARE * file_bytes and model.format not in _CONVERTED_FORMATS):
+        return
+    if is_quantized:
+        kind, message = "float_weights", "{} still in float"
+    else:
+        size = _simplified_bytes(model, view, parameters, used, owners, file_bytes) - saving
+        kind, message = "int8_size", f"With int8 weights it would take about {format_bytes(size)}"
+        saving = max(file_bytes - size, 0)
+    yield replace(_finding(kind, message, floats, command, is_estimate=True), bytes=saving)
+
+
+def _simplified_bytes(
+    model: Model,
+    view: View,
+    parameters: Sequence[Tensor],
+    used: Sequence[Tensor],
+    owners: Mapping[str, Node],
+    file_bytes: int,
+) -> int:
+    """The size that quantizing starts from: no spare weights, and each batch norm folded into one bias."""
+    norms = [
+        tensor for tensor in used if tensor.name in owners and owners[tensor.name].kind is Kind.BATCH_NORM
+    ]
+    weights = stored_bytes(used) - stored_bytes(norms) * 3 // 4
+    if model.format in _CONVERTED_FORMATS:
+        return weights + _TFLITE_LAYER_BYTES * sum(node.layer is not None for node in view.nodes)
+    return weights + file_bytes - stored_bytes(parameters)
 
 
 def _saturation(model: Model, view: View, exact: bool) -> Finding:
@@ -87,9 +121,7 @@ def _saturation(model: Model, view: View, exact: bool) -> Finding:
 
 def _needed(view: View) -> Callable[[Tensor], bool]:
     """Tells whether an output of any signature depends on a tensor's stored buffer."""
-    pending = [
-        name for root in (view.graph, *view.other_graphs) for graph in root.walk() for name in graph.outputs
-    ]
+    pending = all_outputs(view)
     if view.follows_file_order:  # such a runtime also runs the nodes that only have effects
         pending += [name for node in view.nodes if node.kind is Kind.STATEFUL for name in node.reads]
     needed = set(pending)

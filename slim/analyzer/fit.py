@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from slim.analyzer.memory import ActivationMemory, activation_memory, total
-from slim.analyzer.micro import estimated_overhead
+from slim.analyzer.micro import estimated_overhead, tensor_arena
 from slim.analyzer.records import Fit, MicroArena
 from slim.errors import InputError
 from slim.graph import Model, View
@@ -23,18 +23,16 @@ def footprint(
     view: View, memory: ActivationMemory, target: str | None, measured: MicroArena | None = None
 ) -> Footprint:
     micro = measured
-    if (
-        micro is None
-        and view.follows_file_order
-        and memory.arena_bytes is not None
-        and memory.state_bytes is not None
-    ):
-        overhead = estimated_overhead(view) + memory.state_bytes
-        micro = MicroArena(memory.arena_bytes, overhead, memory.arena_bytes + overhead, is_measured=False)
+    arena, state = memory.arena_bytes, memory.state_bytes
+    if micro is None and view.follows_file_order and arena is not None and state is not None:
+        runs_every_node = len(set(memory.steps)) == len(view.nodes)
+        tensors = arena if runs_every_node else tensor_arena(view)
+        overhead = estimated_overhead(view) + state
+        micro = MicroArena(tensors, overhead, tensors + overhead, is_measured=False)
     if target == "mcu" and micro is not None:
         return Footprint(micro.tensor_arena_bytes, 0, micro.total_bytes, micro)
-    ram_bytes = total((memory.weight_bytes, memory.arena_bytes, memory.state_bytes))
-    return Footprint(memory.arena_bytes, memory.weight_bytes, ram_bytes, micro)
+    ram_bytes = total((memory.weight_bytes, arena, state))
+    return Footprint(arena, memory.weight_bytes, ram_bytes, micro)
 
 
 def fit(model: Model, ram_bytes: int | None, memory_bytes: int, target: str | None) -> Fit:

@@ -6,13 +6,12 @@ from itertools import accumulate
 
 from slim.analyzer.execution import (
     aliased_input,
-    fixed_tensors,
     loop_spans,
     runnable_subgraphs,
     running_nodes,
 )
 from slim.errors import InputError
-from slim.graph import Graph, Node, View
+from slim.graph import Graph, Kind, Node, View
 
 # Calls that call others twice over make a timeline that is exponential in the size of the file.
 _MAX_STEPS_PER_NODE = 20
@@ -44,9 +43,14 @@ class Lifetimes:
         return list(accumulate(changes[:-1]))
 
 
-def lifetimes(view: View, order: Sequence[Node] | None = None, *, shares: bool = True) -> Lifetimes:
-    """With `shares`, reshapes reuse their input's buffer and in-place ops overwrite one that is done with."""
-    timeline = _Timeline(view, fixed_tensors(view), shares)
+def lifetimes(
+    view: View, fixed: dict[str, str], order: Sequence[Node] | None = None, *, shares: bool = True
+) -> Lifetimes:
+    """`fixed` is from `fixed_tensors`: the nodes that write those do not run.
+
+    With `shares`, reshapes reuse their input's buffer and in-place ops overwrite one that is done with.
+    """
+    timeline = _Timeline(view, fixed, shares)
     graph = view.graph if order is None else Graph(tuple(order), view.graph.inputs, view.graph.outputs)
     # The caller's inputs may be dropped once they are read, but never overwritten.
     inputs = {timeline.create(name) for name in graph.inputs if name not in timeline.fixed}
@@ -123,6 +127,8 @@ class _Timeline:
     def _step(self, node: Node, needed: set[str], allocated_at: int) -> None:
         """A planner that shares nothing sets the outputs aside before the node's subgraphs run."""
         step = len(self.steps)
+        if node.kind is Kind.OPAQUE:
+            self._create_work_space(node)
         self.read(node.inputs + node.captures if node.subgraphs else node.inputs, step)
         source = aliased_input(node) if self.shares else ""
         for at, name in enumerate(node.outputs):
@@ -138,6 +144,12 @@ class _Timeline:
                 operands = [name for name in node.data_inputs if not self.view.tensors[name].is_state]
                 self.overwrites.append((buffer, [self.holders[n] for n in operands if n in self.holders]))
         self.steps.append(node)
+
+    def _create_work_space(self, node: Node) -> None:
+        """An accelerator's op takes its memory as inputs that nothing writes."""
+        for name in filter(None, node.inputs):
+            if not (name in self.holders or name in self.fixed or name in self.view.producers):
+                self.create(name)
 
     def _run_subgraphs(self, node: Node) -> None:
         """Branches follow each other on the timeline, so the peak is that of the larger one."""

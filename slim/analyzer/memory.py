@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from slim.analyzer.arena import pack
+from slim.analyzer.execution import fixed_tensors
 from slim.analyzer.lifetimes import lifetimes
 from slim.analyzer.micro import ALIGNMENT, micro_lifetimes
 from slim.analyzer.parameters import distinct
@@ -41,7 +42,8 @@ class ActivationMemory:
 
 
 def activation_memory(view: View) -> ActivationMemory:
-    timeline = lifetimes(view)
+    fixed = fixed_tensors(view)
+    timeline = lifetimes(view, fixed)
     live_bytes = timeline.live_bytes()
     peak = max(live_bytes)
     peak_step = live_bytes.index(peak)
@@ -49,7 +51,7 @@ def activation_memory(view: View) -> ActivationMemory:
         item for item in timeline.buffers if item.bytes and item.first_step <= peak_step <= item.last_step
     ]
 
-    planned = micro_lifetimes(view) if view.follows_file_order else timeline
+    planned = micro_lifetimes(view, fixed) if view.follows_file_order else timeline
     activations = [view.tensors[buffer.name] for buffer in timeline.buffers if buffer.bytes is None]
     arena = None
     placements: tuple[Placement, ...] = ()
@@ -84,7 +86,7 @@ def activation_memory(view: View) -> ActivationMemory:
 
 def peak_for_order(view: View, nodes: Sequence[Node]) -> int | None:
     """The activation peak if the main graph ran these nodes in this order."""
-    timeline = lifetimes(view, nodes)
+    timeline = lifetimes(view, fixed_tensors(view), nodes)
     return None if any(buffer.bytes is None for buffer in timeline.buffers) else max(timeline.live_bytes())
 
 

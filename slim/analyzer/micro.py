@@ -1,5 +1,7 @@
 """TFLite Micro's arena: its planner shares no buffers, and its reference kernels ask for scratch space."""
 
+from slim.analyzer.arena import aligned, pack
+from slim.analyzer.execution import stored_tensors
 from slim.analyzer.lifetimes import Buffer, Lifetimes, lifetimes
 from slim.graph import Kind, Node, View
 
@@ -14,9 +16,9 @@ _CHANNEL_BYTES = 8
 _LSTM_BYTES = 640
 
 
-def micro_lifetimes(view: View) -> Lifetimes:
+def micro_lifetimes(view: View, fixed: dict[str, str]) -> Lifetimes:
     """Tensors in the file's order and then scratch buffers, since that order breaks the planner's ties."""
-    timeline = lifetimes(view, shares=False)
+    timeline = lifetimes(view, fixed, shares=False)
     index = {name: at for at, name in enumerate(view.tensors)}
     scratch = [
         Buffer(f"{node.name} (scratch)", size, step, step)
@@ -25,6 +27,18 @@ def micro_lifetimes(view: View) -> Lifetimes:
     ]
     tensors = sorted(timeline.buffers, key=lambda buffer: index[buffer.name])
     return Lifetimes(timeline.steps, tensors + scratch, timeline.weights)
+
+
+def tensor_arena(view: View) -> int:
+    """Micro folds no constants, so it also plans room for weights that are widened in each run."""
+    stored = stored_tensors(view)
+    planned = pack(micro_lifetimes(view, stored).buffers, ALIGNMENT).bytes
+    # It follows only the first signature, and takes the tensors of all others to be live together.
+    others = {
+        name for graph in view.other_graphs for node in graph.nodes for name in node.inputs + node.outputs
+    }
+    tensors = [view.tensors[name] for name in others if name and name not in stored]
+    return max(planned, sum(aligned(tensor.bytes, ALIGNMENT) for tensor in tensors if not tensor.is_state))
 
 
 def estimated_overhead(view: View) -> int:
@@ -52,6 +66,9 @@ def _scratch_sizes(node: Node, view: View) -> list[int]:
             sizes += [] if output.is_float else [4 * output.size]
         case "TRANSPOSE_CONV", _ if output.dtype in _ACCUMULATOR_BYTES:
             sizes.append(_ACCUMULATOR_BYTES[output.dtype] * output.size)
-        case "MEAN" | "SUM", _ if output.dtype in _ACCUMULATOR_BYTES:
-            sizes.append(4 * output.size)
+        case "MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN", [source, axes] if source and axes:
+            sizes += [4 * output.size] * (node.op in ("MEAN", "SUM") and output.dtype in _ACCUMULATOR_BYTES)
+            sizes += [4 * len(source.shape or ()), 4 * (axes.size or 0)]
+        case "MIRROR_PAD", _:
+            sizes += [4 * len(output.shape or ())] * 2
     return sizes

@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from slim.analyzer.commands import slim_command
 from slim.api.verify import open_like
 from slim.budget.accuracy import accuracy_verdicts
 from slim.budget.config import ConfiguredModel, Limits
@@ -76,4 +78,9 @@ def _latency(subject: str, entries: Sequence[ConfiguredModel], limits: Limits) -
         calls.append(functools.partial(runner.run, stored_feeds(model.inputs, next(samples.batches()).feeds)))
         settings += [runner.runtime, *["synthetic input"] * samples.synthetic]
     setting = ", ".join([*dict.fromkeys(settings), f"{limits.threads} thread(s) of this machine"])
-    yield latency_verdict(subject, lambda: [call() for call in calls], limits, setting)
+    verdict = latency_verdict(subject, lambda: [call() for call in calls], limits, setting)
+    if verdict.status == "fail":
+        commands = tuple(slim_command("profile", entry.path, entry.selection) for entry in entries)
+        advice = tuple(f"To see which layers take the time, run: {command}" for command in commands)
+        verdict = replace(verdict, advice=advice, commands=commands)
+    yield verdict

@@ -1,13 +1,15 @@
 """Why a limit failed, and what would bring the model back under it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from slim.analyzer.commands import slim_command
 from slim.analyzer.records import Analysis
 from slim.budget.baseline import Snapshot
 from slim.budget.config import ConfiguredModel
+from slim.budget.limits import QUANTITIES
 from slim.budget.records import Verdict
 from slim.system.units import format_bytes, format_count
 
@@ -15,12 +17,18 @@ _NAMED = 3
 _LOSSLESS = ("unused_weights", "duplicate_weights")
 _QUANTIZABLE = ("int8_size", "float_weights", "simulated_quantization")
 _SINGLE_FILE_FORMATS = ("onnx", "tflite", "graphdef")
+_INT4_OPS = ("MatMul", "Gemm", "Gather")
+_PREDICTION_MARGIN = 1.15
+"""slim quantize keeps sensitive weights wider, so a limit close to the predicted size is handed to it."""
 
 
 @dataclass(frozen=True)
 class Remedy:
     command: str
-    advice: tuple[str, ...]
+    source: Path
+    result: Path
+    savings: Mapping[str, int]
+    """By quantity, what can be counted on."""
 
 
 def causes(quantity: str, analysis: Analysis, now: Snapshot, before: Snapshot | None) -> tuple[str, ...]:
@@ -66,50 +74,72 @@ def _grown(
     return lines + [f"and {len(growth) - _NAMED:,} more"] * (len(growth) > _NAMED)
 
 
-def remedy(quantity: str, excess: int, model: ConfiguredModel, analysis: Analysis) -> Remedy | None:
-    """The mildest command that can be expected to be enough."""
-    pruned = sum(finding.bytes for finding in analysis.findings if finding.kind in _LOSSLESS)
-    pruned_parameters = pruned * analysis.parameters // max(analysis.parameter_bytes, 1)
-    if {"size": pruned, "parameters": pruned_parameters}.get(quantity, 0) >= excess:
-        return _remedy("prune", "pruned", [], pruned, model, analysis.format)
-    weights = max((item.bytes for item in analysis.findings if item.kind in _QUANTIZABLE), default=0)
-    # Only calibrated quantization makes activations smaller, and a frozen graph keeps float ones.
-    floats = sum(item.bytes or 0 for item in analysis.peak_tensors if item.dtype == "float32")
-    activations = floats * 3 // 4 if analysis.format in ("onnx", "tflite") else 0
-    savings = {
-        "size": weights,
-        "compressed_size": weights,
-        "memory": activations,
-        "ram": weights + activations,
-    }
-    if savings.get(quantity, 0) < excess:
+def remedy(excesses: Mapping[str, int], model: ConfiguredModel, analysis: Analysis) -> Remedy | None:
+    """The mildest command that can be expected to remove most of these excesses, which are by quantity."""
+
+    def removed(option: Remedy) -> int:
+        return sum(option.savings.get(quantity, 0) >= excess for quantity, excess in excesses.items())
+
+    best = max(_remedies(analysis.file_bytes - excesses.get("size", 0), model, analysis), key=removed)
+    return best if removed(best) else None
+
+
+def _remedies(max_bytes: int, model: ConfiguredModel, analysis: Analysis) -> Iterator[Remedy]:
+    """From the mildest to the most drastic."""
+
+    def option(verb: str, suffix: str, options: Sequence[str], **savings: int) -> Remedy:
+        keeps_format = analysis.format in _SINGLE_FILE_FORMATS
+        result = model.path.with_suffix(f".{suffix}{model.path.suffix if keeps_format else '.tflite'}")
+        command = slim_command(verb, model.path, model.selection, *options, "-o", str(result))
+        return Remedy(command, model.path, result, savings)
+
+    if analysis.format in _SINGLE_FILE_FORMATS:
+        pruned = sum(finding.bytes for finding in analysis.findings if finding.kind in _LOSSLESS)
+        parameters = pruned * analysis.parameters // max(analysis.parameter_bytes, 1)
+        yield option("prune", "pruned", [], size=pruned, parameters=parameters)
+
+    saving = max((item.bytes for item in analysis.findings if item.kind in _QUANTIZABLE), default=0)
+    int8_bytes, data = analysis.file_bytes - saving, _data_options(model)
+    likely = max(analysis.file_bytes - int(int8_bytes * _PREDICTION_MARGIN), 0)
+    files = {"size": likely, "compressed_size": likely * analysis.gzip_bytes // analysis.file_bytes}
+    yield option("quantize", "int8", ["--int8", *data], **files)
+
+    if saving and (activations := _activation_saving(analysis)) is not None:
+        needed = ["--data", "SAMPLES"] * (model.data is None)
+        # For the default target, integer kernels are chosen only if they are faster on this machine.
+        needed += ["--target", "mobile"] * (analysis.format == "onnx" and model.target is None)
+        floats = sum(row.parameters for row in analysis.parameters_by_type if "float" in row.dtype)
+        weights = min(3 * floats, analysis.weight_ram_bytes or 0)
+        memory = {"memory": activations, "ram": weights + activations}
+        yield option("quantize", "int8", ["--int8", *needed, *data], **files, **memory)
+
+    # Only ONNX has kernels for int4 weights, and only for matrix products and tables.
+    matrices = sum(row.parameter_bytes for row in analysis.op_summaries if row.op in _INT4_OPS)
+    least = int8_bytes - (matrices // 12 if analysis.format == "onnx" else 0)
+    if saving and least <= max_bytes and model.target != "mcu":
+        options = [*["--int8"] * (max_bytes >= int8_bytes), "--max-size", str(max_bytes), *data]
+        yield option("quantize", "mixed", options, size=analysis.file_bytes - max_bytes)
+
+
+def _activation_saving(analysis: Analysis) -> int | None:
+    """With calibrated int8 kernels, which a frozen graph lacks and ONNX has only for convolutions."""
+    if analysis.format == "graphdef" or (analysis.format == "onnx" and "Conv" not in analysis.ops):
         return None
-    placeholder = ["--data", "SAMPLES"] * (model.data is None and quantity in ("memory", "ram"))
-    options = ["--int8", *placeholder, *_data_options(model)]
-    return _remedy("quantize", "int8", options, savings[quantity], model, analysis.format)
-
-
-def _remedy(
-    verb: str, suffix: str, options: list[str], saving: int, model: ConfiguredModel, model_format: str
-) -> Remedy:
-    result = "the result"
-    if model_format in _SINGLE_FILE_FORMATS:
-        result = str(model.path.with_suffix(f".{suffix}{model.path.suffix}"))
-        options = [*options, "-o", result]
-    command = slim_command(verb, model.path, model.selection, *options)
-    return Remedy(
-        command,
-        (
-            f"To save about {format_bytes(saving)}, run: {command}",
-            f"Then ship {result} in place of {model.path}.",
-        ),
-    )
+    is_float = any(item.dtype == "float32" for item in analysis.peak_tensors[:1])
+    arena = (analysis.arena_bytes or 0) * is_float
+    # Ports stay in float, each beside its integer copy.
+    ports = (sum(port.bytes or 0 for port in ends) * 5 // 4 for ends in (analysis.inputs, analysis.outputs))
+    return max(arena - max(arena // 4, *ports), 0)
 
 
 def explained(verdict: Verdict, reasons: Sequence[str], found: Remedy | None) -> Verdict:
-    if found is not None:
+    if found is not None and found.savings.get(verdict.quantity or "", 0) >= verdict.excess:
+        saving = QUANTITIES[verdict.quantity or ""].format(found.savings[verdict.quantity or ""])
+        advice = [f"To save about {saving}, run: {found.command}"]
+        advice += ["SAMPLES stands for real inputs, such as an .npz file."] * (" SAMPLES " in found.command)
+        advice += [f"Then ship {found.result} in place of {found.source}."]
         verdict = replace(
-            verdict, advice=found.advice + verdict.advice, commands=(found.command, *verdict.commands)
+            verdict, advice=(*advice, *verdict.advice), commands=(found.command, *verdict.commands)
         )
     return replace(verdict, causes=tuple(reasons))
 

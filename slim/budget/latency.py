@@ -18,6 +18,7 @@ _Z = 3.29
 # Other work on the machine only ever slows a run, so a failure must outlast a passing disturbance.
 _SECONDS_TO_PASS = 1.5
 _SECONDS_TO_FAIL = 3.5
+_UNDECIDED = "Leave more headroom, use a quieter machine, or raise latency_seconds."
 
 
 def latency_verdict(
@@ -46,9 +47,7 @@ def latency_verdict(
         f"p{limits.latency_percentile:g} {value} {relation} {limit} "
         f"({low} to {high} in {len(runs):,} runs; {setting})"
     )
-    advice = (
-        () if passes or fails else ("Leave more headroom, use a quieter machine, or raise latency_seconds.",)
-    )
+    advice = (_UNDECIDED,) * (not passes and not fails)
     shown = tuple(runs[:: -(-len(runs) // 2000)])
     return Verdict(
         subject,

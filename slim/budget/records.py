@@ -27,6 +27,10 @@ class Verdict:
     """For a static limit: size, compressed_size, parameters, macs, memory or ram."""
     runs_ms: tuple[float, ...] = field(default=(), repr=False)
 
+    @property
+    def excess(self) -> int:
+        return int((self.value or 0) - (self.allowed or 0))
+
 
 @dataclass(frozen=True)
 class Check:

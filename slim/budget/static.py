@@ -1,6 +1,7 @@
 """Verdicts on figures that are known without running a model."""
 
 import fnmatch
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from slim.budget.limits import GROWING, QUANTITIES, Limit, a_little_above
 from slim.budget.records import Verdict
 
 _UPDATE = "slim check --update-baseline"
+_NARROWER_GROWTH = 'If it cannot be known, replace max_growth with limits such as max_size = "+2%".'
 _LFS_POINTER = b"version https://git-lfs"
 TOTAL = "total"
 
@@ -31,21 +33,21 @@ class Subject:
 def model_verdicts(subject: Subject) -> Iterator[Verdict]:
     model, analysis, before = subject.model, subject.analysis, subject.before
     recorded = before.figures if before else {}
-    for key, limit in _keyed(model.limits, subject.now.figures, recorded):
-        reason = analysis.unknown.get(QUANTITIES[limit.quantity].field, "")
-        verdict = _judge(
-            str(model.path),
-            key,
-            limit,
-            subject.now.figures[limit.quantity],
-            recorded.get(limit.quantity),
-            reason,
+    verdicts = []
+    for key, limit in _keyed(model.limits, recorded):
+        name = limit.quantity
+        reason = analysis.unknown.get(QUANTITIES[name].field, "")
+        verdicts.append(
+            _judge(str(model.path), key, limit, subject.now.figures[name], recorded.get(name), reason)
         )
+    # One command for all failures, since a model can be quantized only once.
+    failures = sorted((item for item in verdicts if item.status == "fail"), key=lambda item: item.excess)
+    excesses = {item.quantity or "": item.excess for item in failures}
+    remedy = explain.remedy(excesses, model, analysis) if failures else None
+    for verdict in verdicts:
         if verdict.status == "fail":
-            causes = explain.causes(limit.quantity, analysis, subject.now, before)
-            verdict = explain.explained(
-                verdict, causes, explain.remedy(limit.quantity, _excess(verdict), model, analysis)
-            )
+            causes = explain.causes(verdict.quantity or "", analysis, subject.now, before)
+            verdict = explain.explained(verdict, causes, remedy)
         yield verdict
     if model.limits.allowed_ops is not None:
         yield _op_verdict(subject, model.limits.allowed_ops)
@@ -57,7 +59,7 @@ def total_verdicts(
     """Sums over the models. The baseline's sum takes in those that are gone, so a rename is no growth."""
     now = _sums([subject.now for subject in subjects])
     recorded = _sums(list(baseline.values())) if baseline else {}
-    for key, limit in _keyed(limits, now, recorded):
+    for key, limit in _keyed(limits, recorded):
         name, quantity = limit.quantity, QUANTITIES[limit.quantity]
         unknown = [item for item in subjects if item.now.figures.get(name) is None]
         reason = "".join(
@@ -73,7 +75,7 @@ def total_verdicts(
                 f"  {line}"
                 for line in explain.causes(name, ranked[0].analysis, ranked[0].now, ranked[0].before)
             ]
-            remedies = (explain.remedy(name, _excess(verdict), item.model, item.analysis) for item in ranked)
+            remedies = (explain.remedy({name: verdict.excess}, item.model, item.analysis) for item in ranked)
             verdict = explain.explained(verdict, causes, next(filter(None, remedies), None))
         yield verdict
 
@@ -107,17 +109,11 @@ def unreadable(path: Path, message: str) -> Verdict:
     return Verdict(str(path), "readable", "error", message)
 
 
-def _keyed(
-    limits: Limits, now: Mapping[str, int | None], recorded: Mapping[str, int | None]
-) -> list[tuple[str, Limit]]:
+def _keyed(limits: Limits, recorded: Mapping[str, int | None]) -> list[tuple[str, Limit]]:
     keyed = [(f"max_{limit.quantity}", limit) for limit in limits.static]
     if limits.max_growth is not None:
-        # A figure that the baseline itself records as unknown has no growth. Without one, say so once.
-        names = (
-            [name for name in GROWING if now[name] is not None or recorded.get(name) is not None]
-            if recorded
-            else GROWING[:1]
-        )
+        # Without a baseline, say so once.
+        names = GROWING if recorded else GROWING[:1]
         keyed += [(f"max_growth ({name})", Limit(name, limits.max_growth, "percent")) for name in names]
     return keyed
 
@@ -125,54 +121,29 @@ def _keyed(
 def _judge(
     subject: str, key: str, limit: Limit, value: int | None, before: int | None, reason: str
 ) -> Verdict:
+    verdict = functools.partial(Verdict, subject, key)
     is_growth = limit.form != "absolute"
     if value is None:
-        return Verdict(
-            subject, key, "unknown", f"unknown: {reason}", allowed=None if is_growth else limit.amount
+        advice = (_NARROWER_GROWTH,) * key.startswith("max_growth")
+        return verdict(
+            "unknown", f"unknown: {reason}", allowed=None if is_growth else limit.amount, advice=advice
         )
     if is_growth and before is None:
         advice = (f"Run {_UPDATE} and commit the file.",)
-        return Verdict(
-            subject,
-            key,
-            "unknown",
-            "no baseline to measure growth from",
-            value,
-            advice=advice,
-            commands=(_UPDATE,),
+        return verdict(
+            "unknown", "no baseline to measure growth from", value, advice=advice, commands=(_UPDATE,)
         )
     allowed, show = limit.ceiling(before or 0), QUANTITIES[limit.quantity].format
     change = f" ({(value - before) / before:+.1%} on the baseline)" if before and value != before else ""
+    known = functools.partial(verdict, value=value, allowed=allowed, baseline=before, quantity=limit.quantity)
     if value <= allowed:
-        return Verdict(
-            subject,
-            key,
-            "pass",
-            f"{show(value)} of {show(allowed)}{change}",
-            value,
-            allowed,
-            before,
-            quantity=limit.quantity,
-        )
-    message = f"{show(value)} is {show(value - allowed)} over {show(allowed)}{change}"
-    accept = (
-        f"run {_UPDATE}"
-        if is_growth
-        else f'raise the limit: {key} = "{a_little_above(limit.quantity, value)}"'
-    )
-    advice = (f"If this is intended, {accept}",)
-    return Verdict(
-        subject,
-        key,
+        return known("pass", f"{show(value)} of {show(allowed)}{change}")
+    raised = f'raise the limit: {key} = "{a_little_above(limit.quantity, value)}"'
+    return known(
         "fail",
-        message,
-        value,
-        allowed,
-        before,
-        (),
-        advice,
-        (_UPDATE,) * is_growth,
-        limit.quantity,
+        f"{show(value)} is {show(value - allowed)} over {show(allowed)}{change}",
+        advice=(f"If this is intended, {f'run {_UPDATE}' if is_growth else raised}",),
+        commands=(_UPDATE,) * is_growth,
     )
 
 
@@ -181,16 +152,12 @@ def _op_verdict(subject: Subject, patterns: Sequence[str]) -> Verdict:
     refused = [op for op in ops if not any(fnmatch.fnmatchcase(op, pattern) for pattern in patterns)]
     if not refused:
         return Verdict(path, "allowed_ops", "pass", f"all {len(ops)} ops are allowed")
-    first = {layer.op: layer.name for layer in reversed(subject.analysis.layers or ())}
-    causes = tuple(f"{op}: {ops[op]:,} node(s), the first at {first[op]}" for op in refused)
+    places = {layer.op: f", the first at {layer.name}" for layer in reversed(subject.analysis.layers or ())}
+    causes = tuple(f"{op}: {ops[op]:,} node(s){places.get(op, '')}" for op in refused)
     advice = ("Export the model without them, or add them to allowed_ops if the runtime has their kernels.",)
     return Verdict(
         path, "allowed_ops", "fail", f"not allowed: {', '.join(refused)}", causes=causes, advice=advice
     )
-
-
-def _excess(verdict: Verdict) -> int:
-    return int((verdict.value or 0) - (verdict.allowed or 0))
 
 
 def _sums(snapshots: Sequence[Snapshot]) -> dict[str, int | None]:

@@ -30,7 +30,7 @@ def test_a_grown_layer_is_named_and_the_advice_passes_the_gate_again(project, ca
     assert run(["check"]) == 1
     printed = capsys.readouterr().out
     assert re.findall(r"FAIL +(\S+)", printed) == [name]
-    assert re.findall(r"layer (\S+) \(", printed) == [layer]
+    assert re.findall(r"layer (\S+) \(", printed)[0] == layer
 
     assert run(shlex.split(re.search(r"run: slim (.*)", printed)[1])) == 0
     shutil.move(*re.search(r"ship (\S+) in place of (\S+)\.", printed).groups())

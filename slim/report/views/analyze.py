@@ -141,9 +141,10 @@ def details(result: Analysis, shows_layers: bool, suffix: str = "") -> Iterator[
     """`suffix` names the model where there are several."""
     if result.layers is None or result.memory is None:
         return
-    yield Treemap(
-        f"Weights by module{suffix}", tuple((item.name, item.bytes or 0) for item in result.weights)
-    )
+    # Exporters leave weights unnamed more often than layers.
+    owned = [(layer.name, layer.parameter_bytes) for layer in result.layers]
+    owned.append(("(unused)", result.parameter_bytes - sum(size for _, size in owned)))
+    yield Treemap(f"Weights by module{suffix}", tuple(item for item in owned if item[1]))
     if result.memory.peak_bytes is not None:
         blocks = tuple(
             ArenaBlock(item.tensor, item.first_step, item.last_step, item.offset, item.bytes)

@@ -126,7 +126,8 @@ def _write(
         except UnverifiableError as error:
             failure = f"the outputs cannot be verified ({error})"
             remedy = f"give --data or --shape that it runs on, or {remedy}" if error.may_need_data else remedy
-        if failure is None and after.file_bytes > before.file_bytes:
+        # Past 2 GB, each weight must state the name of its side file, which the user may have made longer.
+        if failure is None and after.file_bytes > before.file_bytes and len(written.files) == 1:
             failure = f"the result is {after.file_bytes - before.file_bytes:,} bytes larger"
         result = Pruned(
             model=str(job.path),

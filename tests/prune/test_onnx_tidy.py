@@ -142,3 +142,63 @@ def test_exporters_notes_go_and_the_users_stay(tmp_path):
     del model.opset_import[1], model.graph.value_info[0], node.metadata_props[0]
     node.ClearField("doc_string")
     assert onnx.load(tmp_path / "tidied.onnx") == model
+
+
+def sliced(net, x, *axes):
+    for axis in axes:
+        x = net.node("Slice", x, [1], [99], [axis], [2])
+    return x
+
+
+def averaged(net, x, dropped, added):
+    return net.node("Unsqueeze", net.node("ReduceMean", x, axes=dropped, keepdims=0), added)
+
+
+def joined(net, x, axis):
+    parts = [net.node("Concat", x, net.node(op, x), axis=1) for op in ("Neg", "Abs")]
+    return net.node("Concat", *parts, axis=axis)
+
+
+@pytest.mark.parametrize(
+    ("build", "left"),
+    [
+        (lambda net, x: sliced(net, x, 0, -1, 1), ["Slice"]),
+        (lambda net, x: sliced(net, x, 2, -1), ["Slice", "Slice"]),
+        (lambda net, x: averaged(net, x, [1, -1], [2, 1]), ["ReduceMean"]),
+        (lambda net, x: averaged(net, x, [1], [2]), ["ReduceMean", "Unsqueeze"]),
+        (lambda net, x: net.node("Squeeze", net.node("Unsqueeze", x, [1]), [1]), []),
+        (lambda net, x: joined(net, x, 1), ["Neg", "Abs", "Concat"]),
+        (lambda net, x: joined(net, x, 2), ["Neg", "Concat", "Abs", "Concat", "Concat"]),
+    ],
+)
+def test_neighbours_of_one_kind_are_merged_when_all_sizes_are_free(simplified, noise, build, left):
+    net, x = started(["a", "b", "c"])
+    net = ended(net, build(net, x))
+    assert ops(simplified(net, {"x": noise(4, 5, 6)}, {"x": noise(2, 7, 9)})) == [*left, "Tanh"]
+
+
+def test_branches_have_their_weights_computed_and_shared(simplified, noise):
+    net, x = started([2, 32])
+    branches = {}
+    for label, last in (("then_branch", "Neg"), ("else_branch", "Abs")):
+        branch = Builder(prefix=label)
+        halves = branch.node("Split", noise(32, 64), axis=1, output=[f"{label}_a", f"{label}_b"])
+        weight = branch.node("Concat", *reversed(halves), axis=1)
+        branch.output(branch.node(last, branch.node("MatMul", x, weight)))
+        branches[label] = branch.graph()
+    net = ended(net, net.node("If", net.input("flag", [], "bool"), **branches))
+    graph = simplified(net, *({"x": noise(2, 32), "flag": np.array(flag)} for flag in (True, False)))
+    inner = [attribute.g for attribute in graph.node[0].attribute]
+    assert [ops(each)[0] for each in inner] == ["MatMul", "MatMul"]
+    assert [len(each.initializer) for each in (graph, *inner)] == [1, 0, 0]
+
+
+def test_eight_bit_floats_of_two_kinds_stay_apart(simplified, noise):
+    net, x = started([4], opset=21)
+    kinds = (onnx.TensorProto.FLOAT8E4M3FN, onnx.TensorProto.FLOAT8E5M2)
+    for kind in (*kinds, onnx.TensorProto.FLOAT):
+        x = net.node("Cast", x, to=kind)
+    for kind in kinds:
+        same_bits = np.full(4, 0x44, np.uint8).view(helper.tensor_dtype_to_np_dtype(kind))
+        x = net.node("Add", x, net.node("DequantizeLinear", same_bits, 0.01))
+    assert ops(simplified(ended(net, x), {"x": noise(4)})).count("Cast") == 3

@@ -39,6 +39,25 @@ def cut(model: OnnxModel, inputs: Sequence[str], outputs: Sequence[str]) -> Onnx
     return draft.finish()
 
 
+def constant_part(model: OnnxModel, outputs: Sequence[str]) -> OnnxModel:
+    """What computes these tensors from constants alone, lifted out of whichever subgraphs hold it."""
+    draft = Draft(model)
+    main, *inner = draft.graphs()
+    # Names are unique in the whole model, so nodes and constants mean the same in any graph.
+    producers = {name: node for graph in (main, *inner) for node in graph.node for name in node.output}
+    needed, pending = {}, list(outputs)
+    while pending:
+        if (name := pending.pop()) and name in producers and producers[name].name not in needed:
+            needed[producers[name].name] = producers[name]
+            pending += producers[name].input
+    part = pb.GraphProto(name=main.name, node=needed.values(), output=[{"name": name} for name in outputs])
+    for graph in (main, *inner):
+        part.initializer.extend(graph.initializer)
+        part.sparse_initializer.extend(graph.sparse_initializer)
+    main.CopyFrom(part)
+    return draft.finish()
+
+
 def _tensor(draft: Draft, known: set[str], option: str, name: str) -> str:
     """A tensor of the main graph by its own name, or by that of the node whose first output it is."""
     if name in known:

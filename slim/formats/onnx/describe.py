@@ -70,6 +70,9 @@ def _facts(node: Operands, clamp: tuple[float, float] | None, axes: tuple[int, .
     elif kind is Kind.BATCH_NORM:
         if settings.get("training_mode") or any(step.outputs[1:]) or not settings.get("spatial", 1):
             return OpFacts(Kind.OTHER)
+    elif kind is Kind.CAST and node.type(0).dtype == "float8":
+        # The view has one name for all 8-bit floats, so a cast between two would look like an identity.
+        return OpFacts(Kind.OTHER, (0,))
     elif step.op == "Dropout" and _scalar(node, 2, "", 0) != 0:
         return OpFacts(Kind.STATEFUL, (0,))
     elif (kind is Kind.PAD and _scalar(node, 2, "value", 0) != 0) or settings.get("extrapolation_value"):

@@ -23,7 +23,7 @@ from slim.formats.onnx.view import listed_constants
 from slim.graph import Array
 
 # The first IR version that goes with each opset, for the opsets that need more than IR 4.
-_IR_VERSIONS = {10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13}
+_IR_VERSIONS = {10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
 
 
 class Draft:

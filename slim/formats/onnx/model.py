@@ -85,10 +85,10 @@ class OnnxModel:
         return lower(self, plan, target)
 
     def runner(self, options: RunOptions) -> Runner:
-        from slim.formats.onnx.cut import cut
+        from slim.formats.onnx.cut import constant_part
         from slim.formats.onnx.run import OnnxRunner
 
-        return OnnxRunner(cut(self, (), options.taps) if options.taps_only else self, options)
+        return OnnxRunner(constant_part(self, options.taps) if options.taps_only else self, options)
 
     def stored_bytes(self) -> int:
         return self._layout(self.path).bytes
@@ -97,7 +97,12 @@ class OnnxModel:
         write(self._layout(path), path)
 
     def _layout(self, path: Path) -> Layout:
-        return lay_out(self.proto, self.payloads, path, external=bool(self.side_files))
+        if self.side_files:
+            layout = lay_out(self.proto, self.payloads, path, external=True)
+            # Every weight repeats the side file's name, so a longer one can outweigh a small saving.
+            if layout.bytes <= sum(file.stat().st_size for file in self.files):
+                return layout
+        return lay_out(self.proto, self.payloads, path, external=False)
 
     @cached_property
     def _ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:

@@ -65,13 +65,14 @@ _STANDARD = {
         Kind.OTHER, ()
     ),
     """TopK CumSum CumProd Trilu Hardmax NonZero Unique Det DFT STFT Col2Im CenterCropPad MaxUnpool RoiAlign
-    MaxRoiPool AffineGrid SplitToSequence SequenceAt SequenceErase""": OpFacts(Kind.OTHER, _FIRST),
+    MaxRoiPool AffineGrid LogCumSumExp SplitToSequence SequenceAt SequenceErase""": OpFacts(
+        Kind.OTHER, _FIRST
+    ),
     "Scatter ScatterElements ScatterND": OpFacts(Kind.OTHER, (0, 2)),
     "NonMaxSuppression SequenceInsert": OpFacts(Kind.OTHER, (0, 1)),
-    """SwiGLU GeGLU BitCast
-    Einsum Attention RotaryEmbedding GridSample TensorScatter SequenceConstruct SequenceEmpty
-    SequenceLength ConcatFromSequence Optional OptionalGetElement OptionalHasElement StringConcat StringSplit
-    StringNormalizer RegexFullMatch TfIdfVectorizer ImageDecoder NegativeLogLikelihoodLoss
+    """SwiGLU GeGLU BitCast Einsum Attention RotaryEmbedding GridSample TensorScatter SequenceConstruct
+    SequenceEmpty SequenceLength ConcatFromSequence Optional OptionalGetElement OptionalHasElement
+    StringConcat StringSplit StringNormalizer RegexFullMatch TfIdfVectorizer ImageDecoder NegativeLogLikelihoodLoss
     SoftmaxCrossEntropyLoss""": OpFacts(Kind.OTHER),
 }
 _MACHINE_LEARNING = {

@@ -6,6 +6,8 @@ import mmap
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
+
 from slim.errors import InputError
 from slim.formats import wire
 from slim.formats.files import map_file, parsing, release
@@ -73,7 +75,7 @@ def read(path: Path) -> Skeleton:
         if tensor.data_location == tensor.EXTERNAL and tensors.payload_index(tensor) is None:
             side_files.attach(tensor)
         _check_length(tensor, payloads)
-    return Skeleton(proto, payloads, tuple(dict.fromkeys(file for file, _ in side_files.opened.values())))
+    return Skeleton(proto, payloads, tuple(dict.fromkeys(side_files.found.values())))
 
 
 def _check_length(tensor: pb.TensorProto, payloads: tensors.Payloads) -> None:
@@ -91,40 +93,42 @@ def _decode(data: mmap.mmap, field: wire.Field, path: Path) -> Array:
 
 
 class _SideFiles:
-    """Maps each external data file once, and gives tensors that share bytes one payload."""
+    """Finds each external data file once, and gives tensors that share bytes one payload."""
 
     def __init__(self, model: Path, payloads: list[Payload]) -> None:
         self._model, self._payloads = model, payloads
         self._indices: dict[tuple[Path, int, int], int] = {}
-        self.opened: dict[str, tuple[Path, mmap.mmap]] = {}
+        self.found: dict[str, Path] = {}
 
     def attach(self, tensor: pb.TensorProto) -> None:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         offset, length = int(entries.get("offset", 0)), tensors.dense_bytes(tensor)
         if length is None or offset < 0 or int(entries.get("length", length)) not in (0, length):
             raise ValueError(f"the external data of tensor {tensor.name!r} does not fit its shape")
-        file, data = self._open(entries.get("location", ""))
-        if offset + length > len(data):
+        if (location := entries.get("location", "")) not in self.found:
+            self.found[location] = _locate(self._model, location)
+        file = self.found[location]
+        if offset + length > (size := file.stat().st_size):
             raise InputError(
-                f"{file} has {len(data):,} bytes, but {self._model} reads it up to byte "
+                f"{file} has {size:,} bytes, but {self._model} reads it up to byte "
                 f"{offset + length:,}; download or export both again"
             )
+        load = functools.partial(_map_part, file.absolute(), offset, length)
         if length < PAYLOAD_BYTES:
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
-            tensor.raw_data = data[offset : offset + length]
-            release(data, offset, length)
+            tensor.raw_data = load().tobytes() if length else b""
             return
         index = self._indices.setdefault((file, offset, length), len(self._payloads))
         if index == len(self._payloads):
-            self._payloads.append(Payload(data, offset, length, file))
+            self._payloads.append(Payload(load, offset, length, file))
         tensors.point_to(tensor, {PAYLOAD_KEY: index})
 
-    def _open(self, location: str) -> tuple[Path, mmap.mmap]:
-        if location not in self.opened:
-            file = _locate(self._model, location)
-            self.opened[location] = file, map_file(file)
-        return self.opened[location]
+
+def _map_part(file: Path, offset: int, length: int) -> Array:
+    """Mapped only while it is used: a map holds a file handle, and PyTorch writes a file for each tensor."""
+    with parsing(file):
+        return np.asarray(np.memmap(file, np.uint8, "r", offset, length))
 
 
 def _locate(model: Path, location: str) -> Path:

@@ -129,6 +129,14 @@ def _same_rank(node: Operands) -> list[Type]:
     return [Type(node.type(0).element, dims and (None,) * len(dims))]
 
 
+def attention_with_free_sizes(node: Operands, inferred: list[Type]) -> list[Type]:
+    """The result has the queries' leading axes; the caches and the scores have four axes."""
+    queries, result = node.dims(0), inferred[0]
+    width = result.dims[-1] or None if result.dims else None
+    first = Type(result.element, queries and (*queries[:-1], width))
+    return [first, *(Type(other.element, (None,) * 4) for other in inferred[1:])]
+
+
 PARTIAL_RULES: dict[str, Rule] = {
     "Reshape": _reshape,
     "Expand": lambda node: [Type(node.type(0).element, broadcast(node.dims(0), node.entries(1)))],

@@ -102,7 +102,7 @@ def _point_to_files(proto: pb.ModelProto, payloads: Payloads, settings: Any) -> 
 
 
 def _lend_arrays(proto: pb.ModelProto, payloads: Payloads, settings: Any) -> list[Any]:
-    """Hands over the main graph's other payloads without serializing them. The result must outlive them."""
+    """Lets the runtime read the main graph's other payloads in place. The result must outlive the session."""
     lent = {}
     for tensor in proto.graph.initializer:
         if (index := tensors.payload_index(tensor)) is None:
@@ -117,6 +117,7 @@ def _lend_arrays(proto: pb.ModelProto, payloads: Payloads, settings: Any) -> lis
         lent[tensor.name] = value
         tensors.point_to(tensor, payloads[index].place("lent", 0))
     if lent:
+        settings.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         settings.add_external_initializers(list(lent), list(lent.values()))
     return list(lent.values())
 

@@ -11,7 +11,7 @@ import numpy as np
 from slim.formats.onnx import tensors, values
 from slim.formats.onnx.inference import NodeInference
 from slim.formats.onnx.proto import domain_of, pb, walk
-from slim.formats.onnx.rules import PARTIAL_RULES, Operands, product
+from slim.formats.onnx.rules import PARTIAL_RULES, Operands, attention_with_free_sizes, product
 from slim.formats.onnx.runtime_rules import RULES, STAND_INS
 from slim.formats.onnx.steps import UNKNOWN, Body, Dims, Step, Type, read_type
 from slim.graph import Array, Kind, limits
@@ -114,6 +114,9 @@ class Shapes:
             shapeless = [given and given._replace(dims=None) for given in types]
             answer = self._infer(step, shapeless, [None] * len(types))
             return [] if isinstance(answer, str) else answer
+        if step.op == "Attention" and any(given and product(given.dims) is None for given in types):
+            # ONNX's inference for this op takes a free size for 0 in sums and products.
+            return attention_with_free_sizes(node, answer)
         if step.op in PARTIAL_RULES and any(product(found.dims) is None for found in answer):
             return list(map(_filled, answer, PARTIAL_RULES[step.op](node)))
         return answer

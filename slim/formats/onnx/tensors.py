@@ -48,7 +48,7 @@ RAW_DATA = 9
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Payload:
-    """A tensor's bytes as raw_data would hold them: in a mapped file, in a uint8 array, or yet to decode."""
+    """A tensor's bytes as raw_data would hold them: in a mapped file, in a uint8 array, or yet to load."""
 
     source: mmap.mmap | Array | Callable[[], Array]
     offset: int

@@ -1,11 +1,13 @@
 """What only ONNX knows to be needless: decided branches, shape arithmetic, transposed copies and notes."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
 
 from slim.formats.onnx import tensors, tidy_fusions, tidy_shapes
+from slim.formats.onnx.draft import Draft
 from slim.formats.onnx.model import OnnxModel
 from slim.formats.onnx.proto import domain_of, pb, retain
 from slim.formats.onnx.steps import Step
@@ -23,18 +25,23 @@ def tidy(model: OnnxModel) -> OnnxModel:
         tidy_shapes.fold_known_values,
         partial(tidy_shapes.reuse_sizes, {}),
         tidy_shapes.remove_same_shape,
+        tidy_shapes.undo_reshapes,
         tidy_shapes.store_reshape_target,
         tidy_shapes.skip_earlier_reshapes,
         tidy_shapes.merge_unsqueezes,
         tidy_fusions.fuse_gemm,
         tidy_fusions.fuse_padding,
         tidy_fusions.merge_transposes,
+        tidy_fusions.merge_concats,
+        tidy_fusions.merge_slices,
+        tidy_fusions.keep_reduced_axes,
         tidy_fusions.rename_to_output,
     )
     for step in sweep.steps:
         if len(step.outputs) == 1 and step.outputs[0] and step.proto.name not in sweep.shapes.misfits:
             any(rule(step, sweep) for rule in rules)
     _share_transposed_copies(sweep)
+    _lift_copies(sweep.draft)
     _drop_notes(sweep)
     tidied = sweep.finish()
     return model if tidied.proto == model.proto and not model.constant_nodes else tidied
@@ -58,6 +65,22 @@ def _inline_decided_branches(sweep: Sweep) -> bool:
         sweep.draft.remove_nodes([node.name])
         decided.append(step)
     return bool(decided)
+
+
+def _lift_copies(draft: Draft) -> None:
+    """Weights that look alike in several graphs move to the main one, where equal ones can be merged."""
+    graphs = list(draft.graphs())
+    alike: dict[Hashable, list[tuple[int, str]]] = defaultdict(list)
+    for place, graph in enumerate(graphs if len(graphs) > 1 else ()):
+        ends = {value.name for value in (*graph.input, *graph.output)}
+        for tensor in graph.initializer:
+            if tensors.payload_index(tensor) is not None and tensor.name not in ends:
+                start = draft.constant(tensor.name).flat[:_SAMPLED_ELEMENTS].tobytes()
+                alike[tensor.data_type, *tensor.dims, start].append((place, tensor.name))
+    lifted = {name for group in alike.values() if group[0][0] != group[-1][0] for _, name in group}
+    for graph in graphs[1:]:
+        draft.graph.initializer.extend(tensor for tensor in graph.initializer if tensor.name in lifted)
+        retain(graph.initializer, lambda tensor: tensor.name not in lifted)
 
 
 def _share_transposed_copies(sweep: Sweep) -> None:

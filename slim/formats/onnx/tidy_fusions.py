@@ -4,6 +4,8 @@ from slim.formats.onnx.proto import attributes, pb, retain, set_attribute
 from slim.formats.onnx.steps import Step
 from slim.formats.onnx.tidy_sweep import Sweep
 
+_REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
+
 
 def fuse_gemm(step: Step, sweep: Sweep) -> bool:
     """A product of two matrices and a bias. More axes would need reshapes, which hide other patterns."""
@@ -63,6 +65,57 @@ def merge_transposes(step: Step, sweep: Sweep) -> bool:
     order = attributes(first)["perm"]
     node.input[0] = first.input[0]
     set_attribute(node, "perm", [order[axis] for axis in step.attributes["perm"]])
+    return True
+
+
+def merge_concats(step: Step, sweep: Sweep) -> bool:
+    if step.op != "Concat":
+        return False
+    node, parts = sweep.node(step), []
+    for at, name in enumerate(step.inputs):
+        inner = sweep.feeder(step, at, "Concat")
+        is_alike = inner and inner.attributes == step.attributes
+        parts += sweep.node(inner).input if inner and is_alike else [name]
+    node.input[:] = parts
+    return tuple(parts) != step.inputs
+
+
+def merge_slices(step: Step, sweep: Sweep) -> bool:
+    """PyTorch exports x[:, ::2, ::2] as one Slice for each axis."""
+    earlier = sweep.feeder(step, 0, "Slice") if step.op == "Slice" else None
+    if earlier is None or not (rank := len(sweep.shapes.types[step.outputs[0]].dims or ())):
+        return False
+    first, second = (_slice_rows(sweep.node(each), sweep) for each in (earlier, step))
+    if not first or not second or {row[2] % rank for row in first} & {row[2] % rank for row in second}:
+        return False
+    bounds = [sweep.add_integers(step, column) for column in zip(*first, *second, strict=True)]
+    sweep.node(step).input[:] = [sweep.node(earlier).input[0], *bounds]
+    return True
+
+
+def _slice_rows(node: pb.NodeProto, sweep: Sweep) -> list[tuple[int, ...]]:
+    """(start, end, axis, step) for each axis, if they are stored inputs."""
+    names = [*node.input[1:], "", ""][:4]
+    if len(node.input) < 3 or not sweep.stored.issuperset(filter(None, names)):
+        return []
+    starts, ends, axes, steps = (sweep.draft.constant(name).tolist() if name else None for name in names)
+    return list(zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True))
+
+
+def keep_reduced_axes(step: Step, sweep: Sweep) -> bool:
+    """An Unsqueeze that puts back the axes that a reduction has dropped."""
+    reduction = sweep.feeder(step, 0, *_REDUCTIONS) if step.op == "Unsqueeze" else None
+    if reduction is None or reduction.attributes.get("keepdims", 1):
+        return False
+    rank = len(sweep.shapes.types[reduction.inputs[0]].dims or ())
+    dropped, added = (sweep.shapes.operands(each).integers(1, "axes") for each in (reduction, step))
+    if not (rank and dropped and added) or len(dropped) != len(added):
+        return False
+    if {axis % rank for axis in dropped} != {axis % rank for axis in added}:
+        return False
+    set_attribute(sweep.node(reduction), "keepdims", 1)
+    sweep.node(reduction).output[0] = step.outputs[0]
+    sweep.remove(step, {})
     return True
 
 

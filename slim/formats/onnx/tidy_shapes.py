@@ -40,12 +40,23 @@ def remove_same_shape(step: Step, sweep: Sweep) -> bool:
         steps = node.integers(4) if node.has(4) else (1,)
         if steps is None or min(steps, default=1) < 1:
             return False
-    elif step.op not in (*_RESHAPES, "Expand", "Tile", "Split"):
+    elif step.op not in ("Expand", "Tile", "Split"):
         return False
     dims = node.dims(0)
     if dims is None or None in dims or dims != sweep.shapes.types[step.outputs[0]].dims:
         return False
     return sweep.replace(step, step.inputs[0])
+
+
+def undo_reshapes(step: Step, sweep: Sweep) -> bool:
+    """A run of reshapes that ends in a shape that it had before, as a Squeeze after an Unsqueeze does."""
+    dims = sweep.shapes.types[step.outputs[0]].dims
+    current: Step | None = step
+    while dims is not None and current and current.op in _RESHAPES:
+        if sweep.shapes.types[current.inputs[0]].dims == dims:
+            return sweep.replace(step, current.inputs[0])
+        current = sweep.feeder(current, 0, *_RESHAPES)
+    return False
 
 
 def store_reshape_target(step: Step, sweep: Sweep) -> bool:

@@ -70,9 +70,9 @@ class Sweep:
 
     def add_integers(self, step: Step, values: object) -> str:
         array = np.array(values, np.int64)
-        return self.draft.add_constant(
-            "_".join(["ints", *map(str, array.flat)]), array, graph=self.graph(step)
-        )
+        name = self.draft.add_constant("ints", array, graph=self.graph(step))
+        self.stored.add(name)
+        return name
 
     def remove(self, step: Step, aliases: dict[str, str]) -> None:
         self.removed.add(step.proto.name)

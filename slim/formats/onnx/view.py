@@ -1,6 +1,7 @@
 """The neutral view of a skeleton."""
 
 import functools
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -18,11 +19,17 @@ from slim.graph import Array, Constant, Graph, Kind, Port, Quantization, Tensor,
 def listed_constants(graph: pb.GraphProto) -> set[str]:
     """The initializers that are listed as inputs only because the exporter lists its weights.
 
-    When no more than a few small ones are listed, they are inputs that were given a default on purpose.
+    Unless most of the weights are among them, they are inputs that were given a default on purpose.
     """
     listed = set(constant_names(graph)) & {value.name for value in graph.input}
-    small = {t.name for t in graph.initializer if tensors.payload_index(t) is None and len(t.dims) < 2}
-    return set() if listed <= small and 2 * len(listed) < len(graph.initializer) else listed
+    if not listed:
+        return listed
+    weights = {
+        tensor.name: math.prod(tensor.dims)
+        for tensor in graph.initializer
+        if len(tensor.dims) > 1 or tensors.payload_index(tensor) is not None
+    }
+    return listed if 2 * sum(weights.get(name, 0) for name in listed) > sum(weights.values()) else set()
 
 
 def ports(graph: pb.GraphProto, payloads: tensors.Payloads) -> tuple[tuple[Port, ...], tuple[Port, ...]]:

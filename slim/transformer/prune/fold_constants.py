@@ -9,12 +9,14 @@ import numpy as np
 from slim.errors import SlimError
 from slim.graph import Array, Edits, Kind, Model, Node, RunOptions, Tensor, View
 from slim.graph.tensor import BITS
-from slim.transformer.prune.structure import is_pure, pinned_tensors, stored_value
+from slim.transformer.prune.structure import is_pure, pinned_tensors, stored_value, users
 
 # Less than a node and its output's name take in any of the formats.
 _NODE_BYTES = 32
 # Results up to this size are computed even if they outgrow their operands: a later node may shrink them.
 _SMALL_BYTES = 4096
+# TensorFlow's and TFLite's runners return tensors of the main graph only.
+_TAPS_SUBGRAPHS = ("onnx",)
 _NUMPY_FLOATS = ("float16", "float32", "float64")
 _PLAIN_TYPES = {
     "bool",
@@ -89,7 +91,7 @@ def _constant_nodes(
             return False
         if _unpacks(node, view):
             return for_quantization and _is_stored_as_float(node, view)
-        if node.kind is Kind.TRANSPOSE and len(view.readers(inputs[0].name)) > 1:
+        if node.kind is Kind.TRANSPOSE and len(users(inputs[0].name, view)) > 1:
             return (inputs[0].bytes or 0) <= _NODE_BYTES
         read = sum(weigh(tensor) or 0 for tensor in inputs)
         if any(weigh(tensor) is None for tensor in inputs):
@@ -145,7 +147,7 @@ def _affordable(group: list[Node], view: View, size: Callable[[str], int]) -> li
     """The whole group if its results take no more room than what they replace, else nothing."""
     inside = {node.name for node in group}
     stored = {name for node in group for name in node.reads if view.is_constant(name)}
-    freed = [name for name in stored if all(reader.name in inside for reader in view.readers(name))]
+    freed = [name for name in stored if all(user.name in inside for user in users(name, view))]
     saved = sum(map(size, freed)) + _NODE_BYTES * len(group)
     return group if sum(map(size, _results(group, view))) <= saved else []
 
@@ -158,12 +160,15 @@ def _evaluate(model: Model, view: View, nodes: list[Node]) -> dict[str, Array]:
         if (value := _in_numpy(node, view, values)) is not None:
             values[node.outputs[0]] = value
     # The runtime cannot know a shape without its input, so readers of one wait for the next round.
-    runnable = _closed(nodes, view, lambda node: node.name in main and _static_shape(node, view) is None)
-    taps = tuple(name for node in runnable for name in node.outputs if name and name not in values)
-    if taps:
-        # On a refusal the nodes stay, and whoever runs the model hears the runtime's reason.
-        with contextlib.suppress(SlimError):
-            values |= model.runner(RunOptions(taps=taps, taps_only=True)).run({})
+    tappable = [node for node in nodes if node.name in main or model.format in _TAPS_SUBGRAPHS]
+    runnable = _closed(tappable, view, lambda node: _static_shape(node, view) is None)
+    # Subgraphs are asked for apart, because a branch that is never taken need not be able to run.
+    for is_main in (True, False):
+        outputs = (name for node in runnable if (node.name in main) == is_main for name in node.outputs)
+        if taps := tuple(name for name in outputs if name and name not in values):
+            # On a refusal the nodes stay, and whoever runs the model hears the runtime's reason.
+            with contextlib.suppress(SlimError):
+                values |= model.runner(RunOptions(taps=taps, taps_only=True)).run({})
     return values
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from slim.graph import Array, Edits, Kind, Layer, LayerEdit, Node, View
-from slim.transformer.prune.structure import has_one_result, is_pure, pinned_tensors, stored_value
+from slim.transformer.prune.structure import has_one_result, is_pure, pinned_tensors, stored_value, users
 
 Affine = tuple[Array, Array]
 """(scale, shift) of y = x * scale + shift: float64, each a scalar or one entry per channel."""
@@ -36,7 +36,7 @@ def _takes_scale(node: Node, layer: Layer, view: View, pinned: set[str]) -> bool
         and weight.constant is not None
         # In 16 bits, rounding the scaled weight would change the outputs visibly.
         and weight.dtype in ("float32", "float64")
-        and len(view.readers(weight.name)) == 1
+        and len(users(weight.name, view)) == 1
         and weight.name not in pinned
         and (layer.bias is None or view.is_constant(layer.bias))
         and "O" in layer.layout

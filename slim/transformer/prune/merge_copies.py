@@ -30,7 +30,7 @@ def merge_constants(view: View) -> Edits:
 
     def sample(name: str) -> Hashable:
         values = loaders[name]()
-        return values.flat[:: values.size // _SAMPLED_ELEMENTS + 1].tobytes()
+        return values.dtype, values.flat[:: values.size // _SAMPLED_ELEMENTS + 1].tobytes()
 
     def digest(name: str) -> Hashable:
         return hashlib.sha256(np.ravel(loaders[name]()).view(np.uint8).data).digest()

@@ -33,6 +33,11 @@ def stored_value(name: str, view: View) -> Array | None:
     return None if constant is None else constant.load()
 
 
+def users(constant: str, view: View) -> list[Node]:
+    """Its readers, without those that only hand it on to their subgraphs."""
+    return [node for node in view.readers(constant) if constant in node.inputs or not node.subgraphs]
+
+
 def has_one_result(node: Node, view: View, pinned: set[str]) -> bool:
     """No output after the first, such as a dropout mask or batch statistics, is used."""
     return not any(view.readers(name) or name in pinned for name in node.outputs[1:] if name)

@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+import slim
 from slim.errors import InputError
 from slim.formats.open import open_model
 from slim.graph import RunOptions, limits
@@ -94,6 +96,14 @@ def test_an_input_with_a_default_stays_a_port(tmp_path):
     net.output(net.node("Mul", "y", net.constant(2.0, net.input("gain", [])), output="scaled"))
     model = opened(net.model(), tmp_path)
     assert model.inputs[1].default == 2 and not model.view().is_constant("gain")
+
+
+def test_a_state_with_a_default_stays_a_port_when_the_model_is_pruned(tmp_path):
+    net = Builder()
+    state = net.constant(np.zeros((1, 300), np.float32), net.input("state", [1, 300]))
+    net.output(net.node("Add", net.node("MatMul", net.input("x", [1, 8]), net.random(8, 300)), state))
+    slim.prune(net.save(tmp_path / "model.onnx"), tmp_path / "pruned.onnx")
+    assert [port.name for port in open_model(tmp_path / "pruned.onnx").inputs] == ["state", "x"]
 
 
 def calling(depth, calls, innermost="Relu"):
@@ -196,6 +206,15 @@ def test_external_data_from_any_working_directory(external, monkeypatch):
     model = open_model("folder/model.onnx")
     assert [file.resolve() for file in model.files] == [external, side_file(external)]
     np.testing.assert_array_equal(constants(model)["constant0"], numpy_helper.to_array(mlp().initializers[0]))
+
+
+def test_a_side_file_for_each_tensor_takes_no_file_handles(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(mlp([32] * 21).model(), path, save_as_external_data=True, all_tensors_to_one_file=False)
+    handles = len(list(Path("/dev/fd").iterdir()))
+    model = open_model(path)
+    assert len(model.files) == 21 and len(constants(model)) == 40
+    assert len(list(Path("/dev/fd").iterdir())) <= handles
 
 
 def test_short_and_missing_side_files(external):

@@ -5,7 +5,7 @@ from onnx import ValueInfoProto
 
 from slim.errors import InputError, NativeError
 from slim.formats.open import open_model
-from slim.graph import RunOptions
+from slim.graph import Edits, RunOptions
 from tests.builders.onnx_models import Builder, mlp, transformer
 
 
@@ -43,3 +43,17 @@ def test_sequences_and_maps_come_as_arrays(tmp_path):
 def test_a_missing_provider_is_an_error(tmp_path):
     with pytest.raises(InputError, match="no provider 'abacus'"):
         open_model(mlp().save(tmp_path / "model.onnx")).runner(RunOptions(provider="abacus"))
+
+
+def test_new_weights_run_beside_mapped_ones_and_are_left_as_they_are(tmp_path):
+    net = Builder()
+    x = net.node("Conv", net.input("x", [1, 32, 2, 2]), net.constant(net.random(32, 32, 1, 1), "new"))
+    # The runtime folds this product into the weight that it has borrowed.
+    net.output(net.node("Conv", net.node("Mul", x, 3.0), net.random(32, 32, 1, 1), output="y"))
+    model, feeds = open_model(net.save(tmp_path / "model.onnx")), {"x": net.random(1, 32, 2, 2)}
+    weight = model.view().tensors["new"].constant.load()
+    doubled = 2 * weight
+    changed = model.edited(Edits(constants={"new": doubled}))
+    before, after = (each.runner(RunOptions()).run(feeds)["y"] for each in (model, changed))
+    np.testing.assert_array_equal(after, 2 * before)
+    np.testing.assert_array_equal(doubled, 2 * weight)

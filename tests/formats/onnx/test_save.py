@@ -26,3 +26,11 @@ def test_one_side_file_is_written(tmp_path, monkeypatch, reason):
     assert set(sizes) == {"model.onnx", "model.onnx.data"} and sum(sizes.values()) == model.stored_bytes()
     saved = onnx.load(folder / "model.onnx").graph.initializer
     assert [tensor.raw_data for tensor in saved] == [tensor.raw_data for tensor in mlp().initializers]
+
+
+def test_a_longer_name_does_not_make_the_model_larger(tmp_path):
+    model = open_model(mlp().save(tmp_path / "m.onnx", external=True))
+    (folder := tmp_path / "out").mkdir()
+    model.save(folder / "a much longer name.onnx")
+    (saved,) = folder.iterdir()
+    assert saved.stat().st_size < sum(file.stat().st_size for file in model.files)

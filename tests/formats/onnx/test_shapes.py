@@ -145,3 +145,15 @@ def test_onnx_runtimes_transformer_ops(tmp_path):
     net.output(net.node("FusedMatMul", y, x, transB=1, **MICROSOFT))
     view = check_against_runtime(net, tmp_path, ids=(1, 5)).view({"ids": (1, 5)})
     assert [node.macs for node in view.nodes[1:3]] == [5 * 8 * 24 + 2 * 5 * 5 * 8, 2 * 5 * 5 * 8]
+
+
+def test_attention_does_not_take_a_free_cache_length_for_zero(tmp_path):
+    net = Builder(23)
+    query = net.input("query", [1, 2, 4, 8])
+    past = net.input("past", [1, 2, "past", 8])
+    outputs = net.node("Attention", query, query, query, "", past, past, output=["y", "keys", "values"])
+    net.output(outputs[0])
+    model = open_model(net.save(tmp_path / "model.onnx"))
+    assert model.symbolic_view().tensors["y"].shape == (1, 2, 4, 8)
+    assert model.symbolic_view().tensors["keys"].shape[2] is None
+    assert model.view({"past": (1, 2, 3, 8)}).tensors["keys"].shape == (1, 2, 7, 8)

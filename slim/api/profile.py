@@ -82,7 +82,9 @@ def profile(
             output.check_writable(Path(trace), inputs)
         feeds = [_feeds(model, data, preprocessing, chosen) for model in opened]
         # Other providers go first, so that a missing one is reported at once.
-        settings = [RunOptions(count, provider=name) for name in (*others, None) for count in counts]
+        settings = [
+            RunOptions(count, provider=name, keeps_state=True) for name in (*others, None) for count in counts
+        ]
         found = [
             _sweep(*job, chosen, settings, seconds, data is None) for job in zip(opened, feeds, strict=True)
         ]

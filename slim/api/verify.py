@@ -1,6 +1,7 @@
 """The verb verify: how two models differ in size, memory, latency and accuracy."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,6 +53,8 @@ def verify(
         raise InputError("--metric and --max-drop mean nothing on synthetic samples; give --data")
     if threads < 1 or not 0 <= seconds < float("inf"):
         raise InputError("--threads must be 1 or more, and --seconds 0 or more")
+    if any(math.isnan(limit) for limit in (max_drop, min_sqnr) if limit is not None):
+        raise InputError("--max-drop and --min-sqnr must be numbers")
 
     def work() -> Verification:
         openers = (
@@ -81,6 +84,8 @@ def verify(
     result = isolation.isolated(work)
     if result.failures:
         hint = "" if layers else "; --layers shows where the models diverge"
+        if metric is None and any(output.is_resized for output in result.accuracy.outputs):
+            hint = "; if its length depends on the data, as a detector's does, judge it with --metric"
         raise GuardError(f"{after}: {'; '.join(result.failures[:3])}{hint}", result)
     return result
 
@@ -97,8 +102,9 @@ def open_like(path: PathLike, selection: Selection) -> Model:
 
 
 def _failures(found: Comparison, max_drop: float | None, min_sqnr: float | None) -> Iterator[str]:
-    yield from found.accuracy.problems
-    if max_drop is not None and not found.accuracy.problems:
+    problems = found.accuracy.broken if found.metric else found.accuracy.problems
+    yield from problems
+    if max_drop is not None and not problems:
         drop = guard.measured_drop(found.accuracy, found.metric)
         if drop is None:
             raise InputError("--max-drop needs a classifier, a language model or --metric; use --min-sqnr")

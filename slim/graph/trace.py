@@ -34,15 +34,17 @@ class Tracer(Protocol):
     def finish(self) -> Trace: ...
 
 
-def own_times(spans: Sequence[tuple[Kernel, float, float]], overhead: float = 0) -> dict[Kernel, float]:
-    """From (kernel, start, duration) on one thread. `overhead` is what profiling adds to each duration."""
+def own_times(
+    spans: Sequence[tuple[Kernel, float, float]], inside: float = 0, between: float = 0
+) -> dict[Kernel, float]:
+    """From (kernel, start, duration) on one thread, less what profiling adds inside and between them."""
     times: dict[Kernel, float] = {}
     callers: list[tuple[Kernel, float]] = []
     for kernel, start, duration in sorted(spans, key=lambda span: (span[1], -span[2])):
         while callers and start >= callers[-1][1]:
             callers.pop()
-        times[kernel] = times.get(kernel, 0) + duration - overhead
+        times[kernel] = times.get(kernel, 0) + duration - inside
         if callers:
-            times[callers[-1][0]] -= duration
+            times[callers[-1][0]] -= duration + between
         callers.append((kernel, start + duration))
     return times

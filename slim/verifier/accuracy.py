@@ -15,7 +15,7 @@ from slim.verifier.perplexity import Perplexity, PerplexityTally
 
 LIMIT_DB = 200.0
 """The SQNR of identical outputs, and negated of unusable ones: JSON has no infinity."""
-_MASKED = 1e30  # models mark masked entries with infinity or the lowest float
+MASKED = 1e30  # models mark masked entries with infinity or the lowest float
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class OutputAccuracy:
     """Values that are NaN in both models, and so were not compared."""
     problem: str | None
     """A failure whatever the other figures are: NaN, infinity, another shape, or nothing to compare."""
+    is_resized: bool = False
+    """Its only problem is the length of one axis, as when a detector finds one box more."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,16 @@ class Accuracy:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return tuple(f"output {output.name!r} {output.problem}" for output in self.outputs if output.problem)
+        return _problems(self.outputs)
+
+    @property
+    def broken(self) -> tuple[str, ...]:
+        """The problems that not even a user's metric can excuse."""
+        return _problems(output for output in self.outputs if not output.is_resized)
+
+
+def _problems(outputs: Iterable[OutputAccuracy]) -> tuple[str, ...]:
+    return tuple(f"output {output.name!r} {output.problem}" for output in outputs if output.problem)
 
 
 def compare(
@@ -108,6 +119,7 @@ class _OutputTally:
         self._signal = self._noise = self._max_error = 0.0
         self._values = self._shared_nans = self._same = self._decisions = 0
         self._problem: str | None = None
+        self._other_length: str | None = None
         self._rank: int | None = None
         self._is_discrete = False
         self._class_axis: int | None = None
@@ -124,12 +136,12 @@ class _OutputTally:
             self._add_mismatch(reference, candidate)
         elif reference.size:
             if self._rank is None:
-                self._recognize(reference)
+                self._recognize(reference, feeds)
             self._values += reference.size
             self._add_error(reference, candidate)
             self._add_decisions(reference, candidate, feeds)
 
-    def _recognize(self, reference: Array) -> None:
+    def _recognize(self, reference: Array, feeds: Feeds) -> None:
         self._rank, self._is_discrete = reference.ndim, decisions.is_discrete(reference)
         if not self._is_discrete:
             self._channels = [
@@ -137,7 +149,8 @@ class _OutputTally:
             ]
         if reference.dtype.kind == "f":
             self._probability_axis = decisions.probability_axis(reference)
-            self._class_axis = decisions.class_axis(self._name, reference, self._labels)
+            if self._labels is not None or not decisions.mirrors_an_input(self._name, reference, feeds):
+                self._class_axis = decisions.class_axis(self._name, reference, self._labels)
         are_indices = self._is_discrete and reference.dtype.kind in "biu"
         if self._labels is not None and (are_indices or self._class_axis is not None):
             classes = None if self._class_axis is None else reference.shape[self._class_axis]
@@ -145,7 +158,11 @@ class _OutputTally:
 
     def _add_mismatch(self, reference: Array, candidate: Array) -> None:
         """Both count as wholly wrong, so that SQNR still tells one stray detection from many."""
-        self._problem = self._problem or f"has shape {list(candidate.shape)}, not {list(reference.shape)}"
+        problem = f"has shape {list(candidate.shape)}, not {list(reference.shape)}"
+        if reference.ndim == candidate.ndim and np.not_equal(reference.shape, candidate.shape).sum() == 1:
+            self._other_length = self._other_length or problem
+        else:
+            self._problem = self._problem or problem
         signal, other = (energy(x) if x.dtype.kind == "f" else x.size for x in (reference, candidate))
         self._signal += signal
         self._noise += signal + other or math.inf
@@ -157,11 +174,9 @@ class _OutputTally:
             reference, candidate = (np.stack([x.real, x.imag]) for x in (reference, candidate))
         wide = np.float64 if reference.itemsize > 4 or self._is_discrete else np.float32
         reference, candidate = (np.atleast_1d(x).astype(wide, copy=False) for x in (reference, candidate))
-        if not all(x.min() > -_MASKED and x.max() < _MASKED for x in (reference, candidate)):
+        if not all(x.min() > -MASKED and x.max() < MASKED for x in (reference, candidate)):
             reference, candidate = self._without_non_finite(reference, candidate)
         error = candidate - reference
-        self._signal += energy(reference)
-        self._noise += energy(error)
         self._max_error = max(self._max_error, float(error.max()), -float(error.min()))
         # An axis whose length changes holds positions.
         self._channels = [
@@ -169,12 +184,14 @@ class _OutputTally:
             for sums in self._channels
             if reference.ndim == self._rank and reference.shape[sums.axis] == sums.channels
         ]
-        for sums in self._channels:
-            sums.add(reference, error)
+        energies = [sums.add(reference, error) for sums in self._channels]
+        signal, noise = energies[0] if energies else (energy(reference), energy(error))
+        self._signal += signal
+        self._noise += noise
 
     def _without_non_finite(self, reference: Array, candidate: Array) -> tuple[Array, Array]:
         both_nan = np.isnan(reference) & np.isnan(candidate)
-        shared = both_nan | ((reference == candidate) & (np.abs(reference) >= _MASKED))
+        shared = both_nan | ((reference == candidate) & (np.abs(reference) >= MASKED))
         self._shared_nans += int(both_nan.sum())
         broken = ~shared & ~(np.isfinite(reference) & np.isfinite(candidate))
         if broken.any():
@@ -212,6 +229,7 @@ class _OutputTally:
             worst.append((decibels(signal, noise), channel, sums.axis))
         channel_sqnr, worst_channel, axis = min(worst, default=(sqnr, None, None))
         is_all_nan = self._shared_nans and self._shared_nans == self._values
+        problem = self._problem or ("is NaN throughout in both models" if is_all_nan else None)
         return OutputAccuracy(
             name=self._name,
             sqnr_db=sqnr,
@@ -225,5 +243,6 @@ class _OutputTally:
             labelled=self._label_score(),
             perplexity=self._perplexity.result(),
             shared_nans=self._shared_nans,
-            problem=self._problem or ("is NaN throughout in both models" if is_all_nan else None),
+            problem=problem or self._other_length,
+            is_resized=problem is None and self._other_length is not None,
         )

@@ -10,6 +10,7 @@ _LONGEST_CHANNEL_AXIS = 4096  # longer axes of outputs with several hold anchors
 _NOTHING = 1e-5  # a channel below this, both absolutely and relative to its output, is rounding residue
 _FIRES = 0.1  # the score from which a class takes part in decisions
 _FALSE_ALARM = 0.05
+_SHORT_LOOP = 32
 
 
 def channel_axes(shape: tuple[int, ...]) -> list[int]:
@@ -22,6 +23,19 @@ def channel_axes(shape: tuple[int, ...]) -> list[int]:
     return [axis for axis in axes if 1 < shape[axis] <= _LONGEST_CHANNEL_AXIS]
 
 
+def by_channel(values: Array, axis: int) -> Array:
+    """As [before, channels, after]."""
+    values = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    # numpy reduces ten times as slowly when its innermost loop is short, as with RGB last.
+    if max(values.shape[1:]) < _SHORT_LOOP < len(values):
+        return np.ascontiguousarray(values.transpose(2, 1, 0))
+    return values
+
+
+def channel_products(first: Array, second: Array) -> Array:
+    return np.einsum("pcq,pcq->c", first, second, dtype=np.float64)
+
+
 class ChannelSums:
     """Running sums for each channel along one axis."""
 
@@ -31,15 +45,17 @@ class ChannelSums:
         self._lowest, self._highest = np.full(channels, np.inf), np.full(channels, -np.inf)
         self._count = 0
 
-    def add(self, reference: Array, error: Array) -> None:
-        shape = (math.prod(reference.shape[: self.axis]), self.channels, -1)
-        reference, error = reference.reshape(shape), error.reshape(shape)
-        self._signal += np.einsum("pcq,pcq->c", reference, reference, dtype=np.float64)
-        self._noise += np.einsum("pcq,pcq->c", error, error, dtype=np.float64)
+    def add(self, reference: Array, error: Array) -> tuple[float, float]:
+        """Returns the energy of both."""
+        reference, error = by_channel(reference, self.axis), by_channel(error, self.axis)
+        signal, noise = channel_products(reference, reference), channel_products(error, error)
+        self._signal += signal
+        self._noise += noise
         self._nonzero += np.count_nonzero(reference, axis=(0, 2))
         np.minimum(self._lowest, reference.min(axis=(0, 2)), out=self._lowest)
         np.maximum(self._highest, reference.max(axis=(0, 2)), out=self._highest)
         self._count += reference.size // self.channels
+        return float(signal.sum()), float(noise.sum())
 
     def worst(self, are_probabilities: bool) -> tuple[int, float, float]:
         """The worst channel, the signal energy that it is held against, and its noise energy."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slim.analyzer.memory import activation_memory
-from slim.graph import Feeds, Model, Runner, RunOptions
+from slim.graph import Feeds, Kind, Model, Runner, RunOptions
 from slim.samples.records import Samples
 from slim.system import isolation, progress
 from slim.verifier import host, latency
@@ -83,13 +83,15 @@ def compare_models(
     in_turn = are_large(before, after)
 
     def outputs(model: Model, side: StandIn, stored: list[Outputs]) -> Iterator[Outputs]:
-        runner = model.runner(RunOptions(threads))
+        runner = model.runner(RunOptions(threads, keeps_state=True))
         runtimes.append(runner.runtime)
         run_once = functools.partial(_run_all, runner, stored)
         if in_turn:
             latencies.extend(latency.measure([run_once], seconds / 2, min_rounds=5))
         else:
             timed.append(run_once)
+        if _has_state(model):
+            runner = model.runner(RunOptions(threads))
         for batch in samples.batches() if accuracy is None or metric else ():
             yield without_padding(side.run(runner, batch.feeds), batch)
 
@@ -154,6 +156,11 @@ def side_by_side(
             yield pickle.load(spool), outputs
 
 
+def _has_state(model: Model) -> bool:
+    view = model.view()
+    return any(t.is_state for t in view.tensors.values()) or any(n.kind is Kind.STATEFUL for n in view.nodes)
+
+
 def _aligned(reference: Outputs, candidate: Outputs) -> tuple[Outputs, Outputs]:
     shared = {name: values for name, values in reference.items() if name in candidate}
     return shared, {name: rearranged(candidate[name], values.shape) for name, values in shared.items()}
@@ -166,7 +173,7 @@ def _run_all(runner: Runner, calls: list[Outputs]) -> None:
 
 def _peak_memory(reopen: Callable[[], Model], feeds: Feeds, threads: int) -> int:
     # Runtimes settle on their buffers in the second run.
-    _run_all(reopen().runner(RunOptions(threads)), [dict(feeds)] * 2)
+    _run_all(reopen().runner(RunOptions(threads, keeps_state=True)), [dict(feeds)] * 2)
     return host.peak_resident_bytes()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slim.graph import Array
+from slim.graph import Array, Feeds
 from slim.verifier.channels import channel_axes
 from slim.verifier.intervals import Estimate, paired_drop, percentage
 
@@ -41,6 +41,12 @@ def probability_axis(values: Array) -> int | None:
     return None
 
 
+def mirrors_an_input(name: str, values: Array, feeds: Feeds) -> bool:
+    """An autoencoder's output has its input's shape, and its largest entry decides nothing."""
+    has_twin = any(fed.shape == values.shape and not is_discrete(fed) for fed in feeds.values())
+    return has_twin and not _CLASS_WORDS.search(name) and probability_axis(values) is None
+
+
 def class_axis(name: str, values: Array, labels: Array | None) -> int | None:
     """The axis on which a real-valued output ranks classes; None if nothing suggests that it does."""
     if (axis := probability_axis(values)) is not None:
@@ -53,6 +59,8 @@ def class_axis(name: str, values: Array, labels: Array | None) -> int | None:
         for axis in (values.ndim - 1, 1):
             if axis in long_axes and labels.shape[1:] == values.shape[1:axis] + values.shape[axis + 1 :]:
                 return axis
+    if labels is None and values.ndim == 3 and values.shape[2] == 1:
+        return None  # one score for each anchor or time step
     if len(long_axes) == 1:
         return long_axes[0] if named or values.ndim == 2 or labels is not None else None
     if not named:

@@ -11,15 +11,18 @@ from slim.graph import Array, Kind, Model, RunOptions, Tensor, View
 from slim.graph.names import short_name
 from slim.samples.records import Samples
 from slim.system import progress
-from slim.verifier.accuracy import decibels
+from slim.verifier.accuracy import MASKED, decibels
+from slim.verifier.channels import by_channel, channel_products
 from slim.verifier.comparison import are_large, side_by_side
 from slim.verifier.outputs import Outputs, real_values
 from slim.verifier.pairing import StandIn, pair_ports, plain_name, rearranged
 
 MAX_SAMPLES = 16
-_MASKED = 1e30
 _FIT_VALUES = 8  # per channel, below which a fitted factor would explain plain noise
 _RESCALED_DB = 6.0
+# TensorFlow 1 keeps branches and loops in the main graph, and refuses to fetch what lies inside them.
+# A branch is Switch to Merge; a loop is Enter, Merge, Switch, Exit.
+_NESTING = {"Switch": 1, "RefSwitch": 1, "Merge": -1, "Enter": 2, "RefEnter": 2, "Exit": -2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,13 +101,14 @@ def _as_read(tensor: str, view: View, main: Container[str]) -> str:
 def _activations(view: View) -> dict[str, Tensor]:
     """The real-valued tensors of the main graph that depend on the inputs' values and always exist."""
     varying, found = set(view.graph.inputs), {}
+    depths: dict[str, int] = {}
     for node in view.graph.nodes:
-        is_branch = node.kind is Kind.CONTROL and not node.subgraphs  # TensorFlow 1 may leave it untaken
-        if node.kind is not Kind.SHAPE and not is_branch and varying.intersection(node.reads):
+        depth = max((depths.get(name, 0) for name in node.reads), default=0) + _NESTING.get(node.op, 0)
+        depths |= dict.fromkeys(node.outputs, depth)
+        if node.kind is not Kind.SHAPE and varying.intersection(node.reads):
             varying.update(node.outputs)
-            tensors = (
-                view.tensors[name] for name in node.outputs[: None if node.kind is Kind.SLICE else 1] if name
-            )
+            kept = () if depth else node.outputs[: None if node.kind is Kind.SLICE else 1]
+            tensors = (view.tensors[name] for name in kept if name)
             found |= {t.name: t for t in tensors if t.is_float or t.quantization is not None}
     return found
 
@@ -132,19 +136,18 @@ class _Sums:
     def add(self, reference: Array, candidate: Array) -> None:
         if reference.shape != candidate.shape or not reference.size:
             return
-        compared = np.abs(reference.astype(np.float32)) < _MASKED
         reference, candidate = (
-            np.atleast_2d(np.where(compared, x, np.float32(0))) for x in (reference, candidate)
+            np.atleast_2d(x.astype(np.float32, copy=False)) for x in (reference, candidate)
         )
+        if not (compared := np.abs(reference) < MASKED).all():
+            reference, candidate = np.where(compared, reference, 0), np.where(compared, candidate, 0)
         with np.errstate(invalid="ignore", over="ignore"):
             error = candidate - reference
         for axis in {1, reference.ndim - 1}:
-            shape = (math.prod(reference.shape[:axis]), reference.shape[axis], -1)
-            r, e = reference.reshape(shape), error.reshape(shape)
-            sums = np.array(
-                [np.einsum("pcq,pcq->c", *pair, dtype=np.float64) for pair in ((r, r), (e, e), (r, e))]
-            )
-            self._by_channel[axis, shape[1]] = self._by_channel.get((axis, shape[1]), 0) + sums
+            r, e = by_channel(reference, axis), by_channel(error, axis)
+            sums = np.array([channel_products(*pair) for pair in ((r, r), (e, e), (r, e))])
+            key = (axis, reference.shape[axis])
+            self._by_channel[key] = self._by_channel.get(key, 0) + sums
         self._signal += sums[0].sum()
         self._noise += sums[1].sum()
         self.count += reference.size

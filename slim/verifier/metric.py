@@ -24,11 +24,11 @@ class MetricScore:
     before: float
     after: float
     drop: float
-    """In points: times 100 for a metric that stays between -1 and 1."""
+    """In points: times 100 if `before` lies between -1 and 1."""
 
 
 def metric_score(before: float, after: float) -> MetricScore:
-    return MetricScore(before, after, (before - after) * (100 if max(abs(before), abs(after)) <= 1 else 1))
+    return MetricScore(before, after, (before - after) * (100 if abs(before) <= 1 else 1))
 
 
 def load_metric(source: MetricSource) -> Metric:
@@ -37,7 +37,8 @@ def load_metric(source: MetricSource) -> Metric:
 
     def metric(batches: Iterable[Outputs], labels: Any) -> float:
         collected = list(batches)
-        outputs = {output: _joined([batch[output] for batch in collected]) for output in collected[0]}
+        samples = None if labels is None else len(labels)
+        outputs = {key: _joined([batch[key] for batch in collected], samples) for key in collected[0]}
         with user_code.blamed_on(name):
             value = float(function(outputs, labels))
         if not math.isfinite(value):
@@ -47,8 +48,8 @@ def load_metric(source: MetricSource) -> Metric:
     return metric
 
 
-def _joined(pieces: list[Array]) -> Array | list[Array]:
-    """One array with the samples on its first axis, or one per batch if their shapes differ."""
-    if len({piece.shape for piece in pieces[:-1]}) > 1 or pieces[-1].shape[1:] != pieces[0].shape[1:]:
-        return pieces
-    return np.concatenate([np.atleast_1d(piece) for piece in pieces])
+def _joined(pieces: list[Array], samples: int | None) -> Array | list[Array]:
+    """One array with the samples on its first axis, or one per batch if that axis counts something else."""
+    pieces = [np.atleast_1d(piece) for piece in pieces]
+    is_even = len({piece.shape for piece in pieces[:-1]}) <= 1 and pieces[-1].shape[1:] == pieces[0].shape[1:]
+    return np.concatenate(pieces) if is_even and samples in (None, sum(map(len, pieces))) else pieces

@@ -109,9 +109,13 @@ class StandIn:
             if source.quantization != port.quantization and _is_real(port):
                 values = real_values(values, source.quantization)
             is_batched = port.dims and values.ndim == len(port.dims)
-            fitted[port.name] = rearranged(
-                values, (None, *port.dims[1:]) if is_batched and port.dims else port.dims
-            )
+            dims = (None, *port.dims[1:]) if is_batched and port.dims else port.dims
+            fitted[port.name] = rearranged(values, dims)
+            if dims is not None and not _fits(fitted[port.name].shape, dims):
+                raise InputError(
+                    f"{self._model.path} takes {describe(port)}, which samples of shape {list(values.shape)} "
+                    "do not fit; compare models with the same inputs, or set free sizes with --shape"
+                )
         rows, size = self._batches(feeds)
         if rows == size:
             return [stored_feeds(self._model.inputs, fitted)]

@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from slim.graph import Feeds, Model, RunOptions, View
-from slim.graph.trace import Tracer
+import numpy as np
+
+from slim.errors import NativeError, SlimError
+from slim.graph import Edits, Feeds, Model, RunOptions, View
+from slim.graph.trace import Trace, Tracer
 from slim.verifier import host, latency
 from slim.verifier.attribution import LayerTime, OpTime, layer_times, op_times
 from slim.verifier.latency import Latency
 from slim.verifier.outputs import Outputs, real_outputs
 
-StartTracer: TypeAlias = Callable[[Model, View, RunOptions, Feeds], Tracer | None]
+StartTracer: TypeAlias = Callable[[Model, View, RunOptions, Feeds], Tracer]
 
 _BLOCKS = 4
 _TRACED_RUNS = 12  # per block at most
 _TRACED_NODES = 10_000  # per block at most, since a profiler's records are slow to read
+_CALL_SECONDS = 0.02
 _GOOD_ENOUGH = 1.1
 
 
@@ -29,8 +33,10 @@ class Breakdown:
     layers: tuple[LayerTime, ...]
     ops: tuple[OpTime, ...]
     total_ms: float
+    call_ms: float | None
+    """What a run costs besides its layers, timed on the same model without any. None if that cannot run."""
     coverage: float
-    """`total_ms` over the median of runs without a profiler. Nothing is scaled to bring it to 1."""
+    """Layers and call over the median of runs without a profiler. Nothing is scaled to bring it to 1."""
     cpu_fallbacks: tuple[str, ...]
     """Layers that a provider other than the CPU's left to the CPU."""
     copy_ms: float | None
@@ -50,7 +56,10 @@ class Measurement:
     """Resident memory of a fresh process, Python and the runtime included."""
     model_peak_bytes: int
     """The part of it that came with loading and running the model."""
+    cpu_share: float
+    """Processor time over wall time while it was timed. Under 1 on the CPU, other programs got in its way."""
     breakdown: Breakdown | None
+    no_breakdown_reason: str | None
     sqnr_db: float | None = None
     """Of its outputs against those of the CPU, for another provider."""
 
@@ -78,13 +87,22 @@ def measure_setting(
     results = runner.run(feeds)
     first_run = time.perf_counter() - loaded
 
+    clocks = np.zeros(2)
+
     def timed() -> Latency:
-        return latency.measure([lambda: runner.run(feeds)], seconds / _BLOCKS, min_rounds=2)[0]
+        started = (time.process_time(), time.perf_counter())
+        block = latency.measure([lambda: runner.run(feeds)], seconds / _BLOCKS, min_rounds=2)[0]
+        clocks[:] += np.subtract((time.process_time(), time.perf_counter()), started)
+        return block
 
     blocks = [timed()]
     peak_bytes = host.peak_resident_bytes()
     view = model.view({name: values.shape for name, values in feeds.items()})
-    tracer = start(model, view, options, feeds) if start else None
+    breakdown = reason = None
+    try:
+        tracer = start(model, view, options, feeds) if start else None
+    except NativeError as error:
+        tracer, reason = None, str(error)
     traced_runs = max(2, min(_TRACED_RUNS, blocks[0].runs, _TRACED_NODES // max(len(view.nodes), 1)))
     # Plain and profiled runs take turns, so that a change in the machine's speed reaches both.
     for _ in range(_BLOCKS - 1):
@@ -93,6 +111,10 @@ def measure_setting(
                 tracer.run()
         blocks.append(timed())
     timing = latency.summarize([run for block in blocks for run in block.runs_ms])
+    if tracer:
+        trace = tracer.finish()
+        call_ms = trace.port_copy_ms or _call_ms(model, view, options, feeds, results)
+        breakdown = _breakdown(trace, view, call_ms, timing)
     measurement = Measurement(
         provider=options.provider or "cpu",
         threads=options.threads,
@@ -102,21 +124,36 @@ def measure_setting(
         latency=timing,
         process_peak_bytes=peak_bytes,
         model_peak_bytes=peak_bytes - idle_bytes,
-        breakdown=_breakdown(tracer, view, timing) if tracer else None,
+        cpu_share=float(clocks[0] / clocks[1]),
+        breakdown=breakdown,
+        no_breakdown_reason=reason,
     )
     return measurement, real_outputs(model, results)
 
 
-def _breakdown(tracer: Tracer, view: View, timing: Latency) -> Breakdown:
-    trace = tracer.finish()
+def _call_ms(model: Model, view: View, options: RunOptions, feeds: Feeds, results: Feeds) -> float | None:
+    """Times the model with its nodes removed: it takes the same inputs and hands back stored outputs."""
+    stored = {port.tensor: results[port.name] for port in model.outputs if port.tensor in view.producers}
+    try:
+        runner = model.edited(Edits(frozenset(n.name for n in view.graph.nodes), constants=stored)).runner(
+            options
+        )
+        return latency.measure([lambda: runner.run(feeds)], _CALL_SECONDS)[0].median_ms
+    except SlimError:
+        return None
+
+
+def _breakdown(trace: Trace, view: View, call_ms: float | None, timing: Latency) -> Breakdown:
     layers = layer_times(trace, view)
     total_ms = sum(layer.ms for layer in layers)
     fallbacks, copy_ms = [], None
     if trace.port_copy_ms is not None:
         fallbacks = [layer.name for layer in layers if layer.provider == "cpu" and not layer.is_copy]
         copy_ms = trace.port_copy_ms + sum(layer.ms for layer in layers if layer.is_copy)
-    coverage = total_ms / timing.median_ms
-    return Breakdown(layers, op_times(layers), total_ms, coverage, tuple(fallbacks), copy_ms, trace.notes)
+    coverage = (total_ms + (call_ms or 0)) / timing.median_ms
+    return Breakdown(
+        layers, op_times(layers), total_ms, call_ms, coverage, tuple(fallbacks), copy_ms, trace.notes
+    )
 
 
 def recommend(measurements: Sequence[Measurement]) -> Measurement:

@@ -24,6 +24,7 @@ Event = dict[str, Any]
 
 # The runtime adds these to change layout or device; their outputs may carry a user's tensor name.
 _MOVES = ("ReorderInput", "ReorderOutput", "Transpose", "MemcpyFromHost", "MemcpyToHost")
+_WIDENED = "InsertedPrecisionFreeCast_"  # before the names of float16 tensors that it keeps in float32
 _PROBE_NODES = 200
 _PROBE_RUNS = 15
 
@@ -52,17 +53,17 @@ class OnnxTracer:
     def finish(self) -> Trace:
         events = _events(self._runner.session)
         sources = _sources(self._optimized, self._view)
-        overhead = _profiler_overhead()
+        inside, between = _profiler_overhead()
 
         def kernel(event: Event) -> Kernel:
             name, op = event["name"].removesuffix("_kernel_time"), event["args"]["op_name"]
             provider = short_name(event["args"]["provider"])
             return Kernel(name, op, sources(name, op), provider, op.startswith("Memcpy"))
 
-        runs = [own_times([(kernel(e), e["ts"], e["dur"]) for e in run], overhead) for run in _runs(events)]
-        notes = [
-            f"The profiler's own {overhead:.1f} us, measured on empty kernels, is taken off each kernel."
+        runs = [
+            own_times([(kernel(e), e["ts"], e["dur"]) for e in run], inside, between) for run in _runs(events)
         ]
+        notes = [f"The profiler's own {inside:.1f} us, measured on empty kernels, is taken off each kernel."]
         if short_name(self._options.provider or "cpu") == "cpu":
             return Trace(runs, tuple(notes))
         notes.append("A device works in the background, so its layers show the time to queue them.")
@@ -101,7 +102,8 @@ def _sources(optimized: Path, view: View) -> Callable[[str, str], tuple[str, ...
 
     def named_after(name: str) -> list[str]:
         """Fusions append to a node's name, and the blocked layout to that of its output."""
-        if (tensor := name.partition("_nchwc")[0]) != name and tensor in view.producers:
+        tensor = name.partition("_nchwc")[0].removeprefix(_WIDENED)
+        if "_nchwc" in name and tensor in view.producers:
             return [view.producers[tensor].name]
         stems = (name[: cut.start()] for cut in reversed(list(re.finditer("[_/]|$", name))))
         return [stem for stem in stems if stem in nodes][:1]
@@ -111,7 +113,8 @@ def _sources(optimized: Path, view: View) -> Callable[[str, str], tuple[str, ...
         if op in _MOVES:
             return (name,) if name in nodes else ()
         outputs = kernels[name].output if name in kernels else ()
-        found = named_after(name) + [view.producers[x].name for x in outputs if x in view.producers]
+        written = (output.removeprefix(_WIDENED) for output in outputs)
+        found = named_after(name) + [view.producers[x].name for x in written if x in view.producers]
         if not found and outputs and outputs[0] in readers:
             # One node has become several kernels, of which only the last writes its output.
             return sources(readers[outputs[0]].name, readers[outputs[0]].op_type)
@@ -144,8 +147,8 @@ def _median_seconds(session: Any, feeds: Feeds) -> float:
     return statistics.median(times)
 
 
-def _profiler_overhead() -> float:
-    """Microseconds by which a profiled kernel that does next to nothing outlasts an unprofiled one."""
+def _profiler_overhead() -> tuple[float, float]:
+    """The microseconds that profiling adds inside a kernel that does next to nothing, and after it."""
     graph = pb.GraphProto(name="probe")
     for at in range(_PROBE_NODES):
         graph.node.add(op_type="Add", input=[f"x{at}", "x0"], output=[f"x{at + 1}"])
@@ -153,9 +156,9 @@ def _profiler_overhead() -> float:
     _add_port(graph.output, f"x{_PROBE_NODES}")
     feeds, profiled = {"x0": np.zeros((1, 1, 1, 1), np.float32)}, _probe(graph, None, profiled=True)
     plain = _median_seconds(_probe(graph, None), feeds) * 1e6
-    _median_seconds(profiled, feeds)
+    whole = _median_seconds(profiled, feeds) * 1e6
     traced = statistics.median(sum(event["dur"] for event in run) for run in _runs(_events(profiled)))
-    return max(traced - plain, 0) / _PROBE_NODES
+    return max(traced - plain, 0) / _PROBE_NODES, max(whole - traced, 0) / _PROBE_NODES
 
 
 def _port_copy_ms(feeds: Feeds, outputs: Feeds, provider: str | None) -> float:

@@ -16,7 +16,6 @@ from slim.formats.tflite.run import rooted, runtime_call, to_file
 from slim.graph import Array, Feeds, Kind, Node, RunOptions, View
 from slim.graph.trace import Kernel, Trace, Tracer
 
-_TRUNCATION_US = 0.5  # XNNPACK rounds each time down to whole microseconds
 _PRODUCT = "product"
 _PRODUCT_KINDS = (Kind.CONV, Kind.TRANSPOSED_CONV, Kind.MATMUL)
 # XNNPACK's names for operators, and the ops that they serve if those do not begin with the same word.
@@ -39,9 +38,9 @@ _SERVES = {
 }
 
 
-def tracer(model: TfliteModel, view: View, options: RunOptions, feeds: Feeds) -> Tracer | None:
+def tracer(model: TfliteModel, view: View, options: RunOptions, feeds: Feeds) -> Tracer:
     if options.provider == "micro":
-        return None
+        raise NativeError("TFLite Micro's Python package has no profiler")
     program, fed = rooted(model.program, model.entry.index), {p.tensor: feeds[p.name] for p in model.inputs}
     # Stored sizes become those of the data, so that the runtime plans for them as it loads.
     main = program.subgraphs[0]
@@ -54,11 +53,14 @@ def tracer(model: TfliteModel, view: View, options: RunOptions, feeds: Feeds) ->
     try:
         return _WholeTracer(program, view, options.threads, fed)
     except NativeError:
+        # A handle to a variable or a table cannot be passed from one model to the next.
+        handles = {name for name, tensor in main.tensors.items() if tensor.dtype == "resource"}
         varying = _varying(view)
-        taps = [name for node in varying for name in node.inputs if name in view.producers]
-        values = model.runner(RunOptions(taps=tuple(dict.fromkeys(taps)))).run(feeds)
-        produced = {name: values[name] for node in varying for name in node.outputs if name in values}
-        return _PiecewiseTracer(program, varying, options.threads, fed | produced)
+        nodes = [node for node in varying if handles.isdisjoint(node.inputs + node.outputs)]
+        produced = {name for node in varying for name in node.outputs if name}
+        taps = tuple(dict.fromkeys(name for node in nodes for name in node.inputs if name in produced))
+        values = model.runner(RunOptions(taps=taps)).run(feeds)
+        return _PiecewiseTracer(program, nodes, options.threads, fed | {name: values[name] for name in taps})
 
 
 def _varying(view: View) -> list[Node]:
@@ -79,18 +81,24 @@ class _WholeTracer:
         self._model = ProfiledModel(
             to_file(program), threads, [fed[x] for x in main.inputs], len(main.outputs)
         )
-        self._runs = [self._model.run()]
-        if len(program.subgraphs) > 1:
+        if any(node.subgraphs and node.op != "CALL_ONCE" for node in view.graph.nodes):
             raise NativeError("XNNPACK does not say in which subgraph an operator ran")
+        self._model.run()  # only the first run initializes variables
+        self._runs = [self._model.run()]
         self._kernels = list(_kernels(self._runs[0], view))
 
     def run(self) -> None:
         self._runs.append(self._model.run())
 
     def finish(self) -> Trace:
-        times = ([e.microseconds + _TRUNCATION_US * e.is_delegated for e in run] for run in self._runs)
+        times = ([_microseconds(e) for e in run] for run in self._runs)
         runs = [dict(zip(self._kernels, run, strict=True)) for run in times]
         return Trace(runs, ("XNNPACK's operators are matched to the model's nodes by type and order.",))
+
+
+def _microseconds(event: Event) -> float:
+    """XNNPACK rounds down to whole microseconds, but a reshape in place really takes none."""
+    return event.microseconds + (0.5 if event.is_delegated and "Reshape" not in event.tag else 0)
 
 
 def _kernels(events: list[Event], view: View) -> Iterator[Kernel]:
@@ -115,7 +123,7 @@ def _kernels(events: list[Event], view: View) -> Iterator[Kernel]:
         if found is not None:
             at, last = found + 1, (waiting[found].name,)
         # One without a node of its own prepares the next product's input, or ends the node before it.
-        prepares = found is None and event.tag.startswith("Convert") and product < len(waiting)
+        prepares = found is None and (event.tag.startswith("Convert") or not last) and product < len(waiting)
         yield Kernel(str(index), event.tag, (waiting[product].name,) if prepares else last)
 
 

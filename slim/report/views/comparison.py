@@ -27,7 +27,8 @@ def sections(found: Comparison) -> list[Section]:
 
 
 def outputs_table(accuracy: Accuracy, samples: int, synthetic: bool) -> Table:
-    worst_first = sorted(accuracy.outputs, key=lambda output: output.worst_channel_sqnr_db)
+    # A decoder's logits must not drown among its dozens of cache outputs.
+    worst_first = sorted(accuracy.outputs, key=lambda o: (o.top1_agreement is None, o.worst_channel_sqnr_db))
     columns = ("Output", "SQNR", "Worst channel", "Largest error", "Top-1 agreement")
     width = None if accuracy.top1_agreement is not None else -1
     title = f"Outputs on {samples:,} {'synthetic ' * synthetic}sample{'s' * (samples != 1)}"

@@ -114,9 +114,10 @@ def _breakdown(found: Measurement, parts: Breakdown, shows_layers: bool) -> Iter
     )
     layers = parts.layers if shows_layers else sorted(parts.layers, key=lambda layer: -layer.ms)
     rows = tuple((shortened(row.name), _fused(row), *_costs(row, parts.total_ms)) for row in layers)
+    call = "" if parts.call_ms is None else f"; with {format_milliseconds(parts.call_ms)} for the call"
     title = (
         f"{'Layers' if shows_layers else 'Slowest layers'}: all {len(rows):,} add up to "
-        f"{format_milliseconds(parts.total_ms)}, {parts.coverage:.0%} of the median run"
+        f"{format_milliseconds(parts.total_ms)}{call}, {parts.coverage:.0%} of the median run"
     )
     yield Table(title, ("Layer", "Op", *_COSTS), rows, None if shows_layers else _SCREEN_LAYERS)
 
@@ -135,10 +136,15 @@ def _notes(model: ModelProfile, cpu_count: int) -> Iterator[str]:
     for found in model.measurements:
         if found.threads > cpu_count:
             yield f"{found.threads} threads share {cpu_count} processors here."
+        is_disturbed = found.provider == "cpu" and found.cpu_share < 1 - _TOLERANCE
+        if is_disturbed:
+            yield "Other programs took the processor during the timing; repeat it on an idle machine."
+        if found.no_breakdown_reason:
+            yield f"On {found.provider}, there are no layer times: {found.no_breakdown_reason}."
         if found.breakdown:
             yield from found.breakdown.notes
-            if found.breakdown.coverage < 1 - _TOLERANCE:
-                yield f"On {found.provider}, the rest of a run goes to calls, copies and waiting."
+            if found.breakdown.coverage < 1 - _TOLERANCE and not is_disturbed:
+                yield f"On {found.provider}, the rest of a run goes to scheduling layers and waiting."
             elif found.breakdown.coverage > 1 + _TOLERANCE:
                 yield f"On {found.provider}, profiling slows the layers down; rely on their shares."
 

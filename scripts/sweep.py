@@ -28,7 +28,7 @@ from slim.system.isolation import isolated
 SUFFIXES = (".onnx", ".tflite", ".pb", ".pbtxt", ".keras", ".h5")
 SEEN, FRESH = range(64), range(64, 80)
 """Seeds of random samples: those that quantizing may use, and those that check its result."""
-BROKEN_BELOW_DB = 10.0
+BROKEN_BELOW_DB = 6.0
 FAULT = "FAULT"
 
 

@@ -1,4 +1,4 @@
-"""TFLite's kernels compute in float32, so mixed-precision and float64 graphs convert only once they do too."""
+"""TFLite's kernels compute in float32, so a graph in other floats converts only once it does too."""
 
 from slim.formats.tensorflow.program import Body, Op, Program, constant
 from slim.formats.tensorflow.protos import Message, message

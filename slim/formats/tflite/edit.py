@@ -3,10 +3,13 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
+
+import numpy as np
 
 from slim.formats.tflite import values, versions
 from slim.formats.tflite.ops import ACTIVATION, FUSED_CLAMPS, LAYER_OPERANDS
-from slim.formats.tflite.program import Operator, Program, StoredTensor, Subgraph
+from slim.formats.tflite.program import Operator, Program, StoredTensor, Subgraph, builtin
 from slim.graph import Array, Edits, LayerEdit, Quantization
 from slim.graph.names import fresh_name
 
@@ -60,13 +63,14 @@ def apply(program: Program, index: int, edits: Edits) -> Program:
         ]
         tensors = dict(with_constants(graph, edits.constants).tensors)
         reads = count_reads(dataclasses.replace(graph, operators=tuple(operators)))
-        for at, operator in enumerate(operators):
-            if operator.name in edits.layers:
-                operators[at] = _edit_layer(operator, edits.layers[operator.name], tensors, reads, taken)
         if edits.order is not None and graph is program.subgraphs[index]:
             by_name = {operator.name: operator for operator in operators}
             operators = [by_name[name] for name in edits.order]
-        return dataclasses.replace(graph, tensors=tensors, operators=tuple(operators))
+        edited = (
+            _edit_layer(op, edits.layers[op.name], tensors, reads, taken) if op.name in edits.layers else [op]
+            for op in operators
+        )
+        return dataclasses.replace(graph, operators=tuple(chain.from_iterable(edited)), tensors=tensors)
 
     return program.changed(edit)
 
@@ -81,7 +85,7 @@ def _edit_layer(
     tensors: dict[str, StoredTensor],
     reads: Counter[str],
     taken: set[str],
-) -> Operator:
+) -> list[Operator]:
     def own(position: int, role: str, array: Array) -> str:
         name = operator.input(position)
         if not name or reads[name] > 1 or not tensors[name].data:
@@ -91,10 +95,18 @@ def _edit_layer(
 
     _, weight, bias = LAYER_OPERANDS[operator.type]
     operator = operator.with_input(weight, own(weight, "weight", edit.weight))
-    if edit.bias is not None:
+    before = []
+    if operator.type == "BATCH_MATMUL" and (edit.bias is not None or edit.clamp):
+        # It has no place for a bias or an activation.
+        product = fresh_name(f"{operator.name}/product", taken)
+        tensors[product] = dataclasses.replace(tensors[edit.output], name=product, label=product)
+        before = [dataclasses.replace(operator, outputs=(product,))]
+        addend = own(bias, "bias", np.zeros(1, edit.weight.dtype) if edit.bias is None else edit.bias)
+        operator = Operator(fresh_name(f"{product}/add", taken), builtin("ADD"), (product, addend), ())
+    elif edit.bias is not None:
         operator = with_bias(operator, own(bias, "bias", edit.bias))
     operator = dataclasses.replace(operator, outputs=(edit.output,))
-    return operator if edit.clamp is None else with_clamp(operator, edit.clamp)
+    return [*before, operator if edit.clamp is None else with_clamp(operator, edit.clamp)]
 
 
 def with_clamp(operator: Operator, clamp: tuple[float, float]) -> Operator:

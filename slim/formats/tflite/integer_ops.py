@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from slim.errors import InputError
 from slim.formats.tflite import values, versions
 from slim.formats.tflite.draft import Draft, quantization_for
 from slim.formats.tflite.program import Operator, builtin
@@ -33,6 +34,8 @@ TABULATED: dict[str, Callable[[Array], Array]] = {
 
 def integer_op(draft: Draft, operator: Operator, bits: int, target: Target) -> Operator:
     """`operator` has its integer operands already. Ops that must come before the result go into `draft`."""
+    if operator.type == "CAST":
+        return _requantized(draft, operator)
     if target.integer_only and operator.type in TABULATED:
         operator = _looked_up(draft, operator)
     elif target.integer_only and operator.type == "SPACE_TO_BATCH_ND":
@@ -58,6 +61,30 @@ def _replaced(operator: Operator, op: str, *inputs: str) -> Operator:
     return Operator(operator.name, builtin(op), inputs, operator.outputs)
 
 
+def _requantized(draft: Draft, cast: Operator) -> Operator:
+    """Integers, such as pixels, are real numbers on a grid of whole steps."""
+    source, unit = draft.tensors[cast.inputs[0]], quantization_for(Grid(1.0, 0))
+    result = draft.tensors[cast.outputs[0]]
+    if (
+        source.quantization not in (None, unit)
+        or not result.quantization
+        or source.dtype not in ("bool", "uint8", "int8", "int16", "int32")
+    ):
+        raise InputError(
+            f"TFLite Micro has no integer form of the cast in {cast.name!r}, which is from or to a type that "
+            "it cannot rescale; cut it off with --input or --output, or use --target mobile"
+        )
+    name = source.name
+    if source.dtype == "uint8":
+        # TFLite Micro's CAST does not take this type.
+        draft.tensors[name] = dataclasses.replace(source, quantization=unit)
+    else:
+        dtype = "int8" if source.dtype == "bool" else source.dtype
+        steps = draft.like(name, "steps", dtype=dtype, quantization=unit)
+        name = draft.add(builtin("CAST", versions.CAST_OF_INT8), [name], steps)
+    return Operator(cast.name, builtin("QUANTIZE", versions.QUANTIZE[result.dtype]), (name,), cast.outputs)
+
+
 def _as_product(draft: Draft, operator: Operator, bits: int) -> Operator:
     factor = operator.inputs[0]
     if operator.type == "NEG":
@@ -78,7 +105,7 @@ def _looked_up(draft: Draft, operator: Operator) -> Operator:
     steps, indices = (
         draft.like(source, role, dtype="int32", quantization=None) for role in ("steps", "indices")
     )
-    draft.add(builtin("CAST", versions.CAST_FROM_INT8), [source], steps)
+    draft.add(builtin("CAST", versions.CAST_OF_INT8), [source], steps)
     offset = draft.constant(f"{operator.name}/offset", np.array(128, np.int32))
     draft.add(builtin("ADD"), [steps, offset], indices, make_options("AddOptions"))
     return _replaced(operator, "GATHER", table, indices).with_options("GatherOptions")

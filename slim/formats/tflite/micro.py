@@ -66,18 +66,23 @@ class MicroRunner:
             math.prod(tensor.shape) + 256 for tensor in program.tensors.values() if not tensor.data
         )
         arena_size = min(16 * elements + 8 * len(data) + 2**20, 2**31 - 1)
-        try:
-            with _printed() as lines, runtime_call(f"loading {label} in TFLite Micro"):
-                self._interpreter = tflite_micro.runtime.Interpreter.from_bytes(data, arena_size=arena_size)
-        except NativeError as error:
-            # The exception says only that it failed; the cause is printed.
-            if not lines:
-                raise
-            raise NativeError(f"TFLite Micro cannot load {label}: {' '.join(lines[:2])}") from error
+        with (
+            _explained(f"TFLite Micro cannot load {label}"),
+            runtime_call(f"loading {label} in TFLite Micro"),
+        ):
+            self._interpreter = tflite_micro.runtime.Interpreter.from_bytes(data, arena_size=arena_size)
+        self._has_run = False
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         interpreter = self._interpreter
-        with runtime_call(f"running {self._label} in TFLite Micro"):
+        # A kernel refuses a type in its first run. Later ones may be timed, so they are not listened to.
+        listener = (
+            contextlib.nullcontext()
+            if self._has_run
+            else _explained(f"TFLite Micro cannot run {self._label}")
+        )
+        self._has_run = True
+        with listener, runtime_call(f"running {self._label} in TFLite Micro"):
             if self._resets:
                 interpreter.reset()
             for port, position, shape in self._inputs:
@@ -96,6 +101,18 @@ class MicroRunner:
             self._interpreter.print_allocations()
         sizes = dict(re.findall(r"Arena allocation (total|head|tail) (\d+) bytes", "\n".join(lines)))
         return MicroArena(int(sizes["total"]), int(sizes["head"]), int(sizes["tail"]))
+
+
+@contextlib.contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    """Micro's exceptions say only that it failed; the cause is printed."""
+    try:
+        with _printed() as lines:
+            yield
+    except NativeError as error:
+        if not lines:
+            raise
+        raise NativeError(f"{failure}: {' '.join(lines[:2])}") from error
 
 
 @contextlib.contextmanager

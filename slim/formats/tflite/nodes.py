@@ -70,8 +70,9 @@ def _layer(operator: Operator, tensors: Tensors) -> Layer | None:
         return None
     if operator.type == "BATCH_MATMUL":
         layout = "B" * (len(shape) - 2) + ("OI" if options.get("adjY") else "IO")
-        # It has no place for a bias.
-        return Layer(source, weight, layout, -2 if options.get("adjX") else -1, plain=False)
+        # A transposed input is summed over another axis than the output's channels lie on.
+        is_plain = not (options.get("adjX") and tensors[weight].constant)
+        return Layer(source, weight, layout, -2 if options.get("adjX") else -1, plain=is_plain)
     layout = _LAYOUTS[operator.type]
     if len(shape) != len(layout) or options.get("weightsFormat"):
         return None

@@ -34,7 +34,7 @@ TARGETS = {
         _MOBILE,
         name="mcu",
         integer_only=True,
-        static_ops=_MOBILE.static_ops - {"TILE"} | {"DIV", lstm.OP, *TABULATED},
+        static_ops=_MOBILE.static_ops - {"TILE"} | {"CAST", "DIV", lstm.OP, *TABULATED},
         wide_ops=_MOBILE.wide_ops.difference(_NO_INT16_IN_MICRO.split()),
         dynamic_ops=frozenset(),
         weight_bits=(8,),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from slim.formats.tflite import values, versions
-from slim.formats.tflite.edit import FUSED_CODES, add_constant, count_reads, with_clamp
+from slim.formats.tflite.edit import FUSED_CODES, add_constant, count_reads, with_bias, with_clamp
 from slim.formats.tflite.ops import ACTIVATION, CLAMPS
 from slim.formats.tflite.program import Operator, Program, Subgraph, builtin
 from slim.formats.tflite.schema import make_options
@@ -110,6 +110,16 @@ def _plain_product(graph: _Rewriter, product: Operator) -> Operator | None:
     return _keeping_dims(Operator(product.name, builtin("FULLY_CONNECTED"), (source, weight, ""), ()))
 
 
+def _fused_bias(graph: _Rewriter, addition: Operator) -> Operator | None:
+    product, bias = graph.source(addition.inputs[0], "FULLY_CONNECTED"), graph.tensors[addition.inputs[1]]
+    if not product or product.input(2) or product.options.get(ACTIVATION) or not bias.data:
+        return None
+    if bias.shape != graph.tensors[product.inputs[1]].shape[:1]:
+        return None
+    activation = {ACTIVATION: addition.options.get(ACTIVATION, 0)}
+    return with_bias(product, bias.name).with_options("FullyConnectedOptions", **activation)
+
+
 def _unflattened_product(graph: _Rewriter, reshape: Operator) -> Operator | None:
     """A dense layer on more than two axes comes between two reshapes, with sizes found while running."""
     product = graph.source(reshape.inputs[0], "FULLY_CONNECTED")
@@ -170,6 +180,7 @@ def _stored_shape(graph: _Rewriter, reshape: Operator) -> Operator | None:
 
 _RULES: dict[str, tuple[Callable[[_Rewriter, Operator], Operator | None], ...]] = {
     **{op: (_fused_clamp,) for op, clamp in CLAMPS.items() if clamp in FUSED_CODES},
+    "ADD": (_fused_bias,),
     "BATCH_MATMUL": (_plain_product,),
     "RESHAPE": (_unflattened_product, _nearest_resize, _stored_shape),
 }

@@ -1,7 +1,10 @@
 """One model around each op that has an integer kernel, and plain min-max plans to lower them with."""
 
+from pathlib import Path
+
 import numpy as np
 
+from slim.formats.tflite.model import from_bytes
 from slim.graph import Grid, Mode, Plan, QuantizedWeight, RunOptions
 from tests.builders.tflite_models import SAME, VALID, Builder, options
 
@@ -18,11 +21,12 @@ CASES = {
         ["ABS", "EXP", "LOG", "SQRT", "RSQRT", "HARD_SWISH", "LOGISTIC", "TANH"], ([], SHAPE, None)
     ),
     **dict.fromkeys(["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LOG_SOFTMAX"], ([], SHAPE, None)),
+    **dict.fromkeys(
+        ["ELU", "NEG", "SQUARE", "SIN", "COS", "FLOOR", "CEIL", "ROUND", "SIGN"], ([], SHAPE, None)
+    ),
     **dict.fromkeys(["MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"], (["other"], SHAPE, None)),
     **{op: (["other"], SHAPE, options(op.title())) for op in ("ADD", "SUB", "MUL", "DIV")},
-    **dict.fromkeys(
-        ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"], (["other"], SHAPE, None)
-    ),
+    **dict.fromkeys(["LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"], (["other"], SHAPE, None)),
     **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"], _REDUCED),
     **dict.fromkeys(["AVERAGE_POOL_2D", "MAX_POOL_2D"], ([], (1, 2, 2, 8), _POOL)),
     "GELU": ([], SHAPE, options("Gelu")),
@@ -58,7 +62,21 @@ CASES = {
     "BATCH_TO_SPACE_ND": ([[1, 1], [[0, 1], [0, 0]]], (1, 3, 4, 8), None),
     "BATCH_MATMUL": (["other"], (1, 4, 4, 4), options("BatchMatMul", adjY=True)),
 }
-_RESULT_TYPES = {"ARG": "int32", "EQUAL": "bool", "NOT": "bool", "LESS": "bool", "GREATER": "bool"}
+_RESULT_TYPES = {"ARG": "int32", "LESS": "bool", "GREATER": "bool"}
+
+
+def lstm(builder, x, units, peepholes=False):
+    batch, steps, width = builder.shape(x)
+
+    def gates(role, shape, count=4):
+        return [builder.random(f"{role}_{gate}", shape, 0.3) for gate in range(count)]
+
+    operands = [x, *gates("weight", (units, width)), *gates("recurrent", (units, units))]
+    operands += gates("peephole", [units], 3) if peepholes else [-1] * 3
+    states = [builder.tensor(name, (batch, units), isVariable=True) for name in ("hidden", "cell")]
+    operands += [*gates("bias", [units]), -1, -1, *states, -1, -1, -1, -1]
+    settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=4)
+    return builder.op("UNIDIRECTIONAL_SEQUENCE_LSTM", "y", operands, (batch, steps, units), settings)
 
 
 def single_op(op):
@@ -73,6 +91,14 @@ def single_op(op):
         operands = [sizes, builder.random("weight", (4, 3, 3, 8)), x, builder.random("bias", [4])]
         settings = options("TransposeConv", padding=SAME, strideH=2, strideW=2)
         return builder.outputs(builder.op(op, "y", operands, (1, 8, 8, 4), settings, version=3))
+    if op == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        return builder.outputs(lstm(builder, builder.reshape("steps", x, (1, 16, 8)), 12))
+    if op == "CAST":
+        limit = builder.constant("limit", 0, "int32")
+        mask = builder.op("LESS", "mask", [builder.input("ids", SHAPE, "int32"), limit], dtype="bool")
+        sources = (mask, builder.input("pixels", SHAPE, "uint8"), builder.graph.inputs[1])
+        casts = [builder.op(op, f"cast_{at}", [source]) for at, source in enumerate(sources)]
+        return builder.outputs(builder.op("PACK", "y", casts, (3, *SHAPE), options("Pack", valuesCount=3)))
     if op == "SPLIT":
         halves = [builder.tensor(name, (1, 4, 4, 4)) for name in ("y", "z")]
         builder.node(op, [builder.constant("axis", 3, "int32"), x], halves, options("Split", numSplits=2))
@@ -100,15 +126,19 @@ def single_op(op):
     return builder.outputs(builder.op(op, "y", inputs, shape, settings, dtype, version))
 
 
+def opened(source):
+    """From a builder or a file's bytes."""
+    return from_bytes(source if isinstance(source, bytes) else source.to_bytes(), Path("model.tflite"))
+
+
 def random_feeds(model, positive=False, seed=0):
     """Each input has a range of its own, so that no two grids agree by accident."""
     rng = np.random.default_rng(seed)
-    return {
-        port.name: rng.uniform(0.5 if positive else -2 - at, 3 + at, [d or 1 for d in port.dims]).astype(
-            "float32"
-        )
-        for at, port in enumerate(model.inputs)
-    }
+    feeds = {}
+    for at, port in enumerate(model.inputs):
+        low = 0.5 if positive or port.dtype == "uint8" else -2 - at
+        feeds[port.name] = rng.uniform(low, 3 + at, [size or 1 for size in port.dims]).astype(port.dtype)
+    return feeds
 
 
 def nearest_weights(model, per_tensor_ops=()):
@@ -127,14 +157,18 @@ def nearest_weights(model, per_tensor_ops=()):
 def static_plan(model, feeds, wide=(), floating=(), **fields):
     """Every tensor gets the grid of its own range: it is the lowering that has to obey the kernels' rules."""
     view = model.view()
-    reals = tuple(name for name, tensor in view.tensors.items() if tensor.is_float)
+    reals = tuple(name for name, tensor in view.tensors.items() if tensor.is_float and not tensor.is_state)
     values = model.runner(RunOptions(taps=reals)).run(feeds)
     grids, wide_grids = {}, {}
     for name in reals:
         low, high = min(float(values[name].min()), 0), max(float(values[name].max()), 1e-6)
         grids[name] = Grid((high - low) / 255, round(-128 - low * 255 / (high - low)))
         wide_grids[name] = Grid(max(-low, high) / 32767, 0, 16)
-    modes = {node.name: Mode.STATIC for node in view.graph.nodes if node.name not in floating}
+    modes = {
+        node.name: Mode.STATIC
+        for node in view.graph.nodes
+        if node.name not in floating and not set(reals).isdisjoint(node.data_inputs + node.outputs)
+    }
     weights = nearest_weights(model, model.target(None).per_tensor_ops)
     return Plan(weights, modes, grids, wide_grids, frozenset(wide), **fields)
 

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from slim.api.prune import prune
     from slim.api.quantize import quantize
     from slim.api.verify import verify
+    from slim.samples.preprocessing import Preprocessing
 
 __version__ = "0.1.0"
 __all__ = [
     "GuardError",
     "InputError",
     "NativeError",
+    "Preprocessing",
     "SlimError",
     "analyze",
     "check",
@@ -34,8 +36,13 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> Any:
     """Import a verb on first use, so that one command never pays for another's libraries."""
     if name not in __all__:
         raise AttributeError(f"module 'slim' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"slim.api.{name}"), name)
+    module = "samples.preprocessing" if name == "Preprocessing" else f"api.{name}"
+    return getattr(importlib.import_module(f"slim.{module}"), name)

@@ -1,9 +1,11 @@
 """The keyword arguments that all verbs share."""
 
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypedDict
 
+from slim.errors import InputError
 from slim.graph import Selection
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -21,10 +23,22 @@ def selection_from(arguments: SelectionArguments) -> Selection:
     unknown = sorted(set(arguments) - set(SelectionArguments.__annotations__))
     if unknown:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    dims = arguments.get("dims") or {}
     return Selection(
-        inputs=tuple(arguments.get("inputs", ())),
-        outputs=tuple(arguments.get("outputs", ())),
+        inputs=_names(arguments.get("inputs")),
+        outputs=_names(arguments.get("outputs")),
         signature=arguments.get("signature"),
-        shapes={name: tuple(shape) for name, shape in arguments.get("shapes", {}).items()},
-        dims=dict(arguments.get("dims", {})),
+        shapes={name: _sizes(name, shape) for name, shape in (arguments.get("shapes") or {}).items()},
+        dims={name: _sizes(name, [size])[0] for name, size in dims.items()},
     )
+
+
+def _names(names: Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, sizes))
+    except TypeError:
+        raise InputError(f"cannot size {name!r} by {sizes!r}; give whole numbers") from None

@@ -1,5 +1,7 @@
 """The entry point: finds the command, and turns every way it can end into an exit status."""
 
+import errno
+import gc
 import importlib
 import os
 import signal
@@ -34,6 +36,8 @@ _EXAMPLES = (
 _EXIT_STATUSES = "Exit status: 0 done, 1 a limit or guard failed, 2 bad input or usage."
 _KILLED_BY = 128  # plus the signal's number, as shells report it
 _SIGPIPE = 13
+_OBJECTS_PER_COLLECTION = 200_000
+"""Imports and graphs make many objects and little garbage, so frequent collections only cost time."""
 
 
 def _show_version(is_asked: bool) -> None:
@@ -96,7 +100,8 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return _fail("the reader closed the output early", _KILLED_BY + _SIGPIPE)
     except OSError as error:
-        return _fail(f"{error.filename or 'input or output failed'}: {error.strerror or error}", 2)
+        remedy = "; free some space, or set TMPDIR to a larger disk" * (error.errno == errno.ENOSPC)
+        return _fail(f"{error.filename or 'input or output failed'}: {error.strerror or error}{remedy}", 2)
     except MemoryError:
         return _fail("ran out of memory; free some or use smaller inputs", 2)
     except Exception as error:
@@ -113,12 +118,16 @@ def _fail(message: str, status: int) -> int:
 
 
 def main() -> None:
-    # As an exception, so that temporary files and child processes are cleaned up.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_fail("terminated", _KILLED_BY + number)))
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    # As an exception, so that temporary files and child processes are cleaned up. nohup ignores SIGHUP.
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(_fail("terminated", _KILLED_BY + number)))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if sys.stderr.isatty():
         progress.enable()
     status = run(sys.argv[1:])
     # Results are flushed as they are printed. What a failed write left behind must not fail again at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # spares the last collections
     sys.exit(status)

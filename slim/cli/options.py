@@ -122,6 +122,9 @@ def _printer(
     items = [item for value in others for item in (value if isinstance(value, list | tuple) else [value])]
     printer = printing.Printer(json, tuple(reports or ()))
     printer.protect(file_of(item) for item in items if isinstance(item, str | Path))
+    for name, value in context.params.items():
+        if value and name in ("data", "eval_data"):
+            printer.protect_tables(Path(value))
     return printer
 
 

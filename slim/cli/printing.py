@@ -19,11 +19,21 @@ class Printer:
     def protect(self, paths: Iterable[Path]) -> None:
         """Refuse, before any work, reports that cannot be written or would replace one of these files."""
         paths = list(paths)
-        paths += [path / "tokenizer.json" for path in paths]
+        paths += [path / name for path in paths for name in ("tokenizer.json", "tokenizer_config.json")]
         for report in self.reports:
             output.check_writable(report, paths)
             if any(report.resolve() == path.resolve() for path in paths):
                 raise InputError(f"--report {report} is also another argument's path; choose another name")
+
+    def protect_tables(self, folder: Path) -> None:
+        """Every CSV file in a folder of data may be read as samples."""
+        self.protect(
+            report
+            for report in self.reports
+            if report.suffix.lower() == ".csv"
+            and report.exists()
+            and folder.resolve() in report.resolve().parents
+        )
 
     def emit(self, result: object, document: Document) -> None:
         """`result` is a record, or a list or tuple of them for several models."""

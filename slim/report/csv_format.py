@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 
 from slim.report.cells import number_of, text_of
-from slim.report.document import Cell, Document, Facts, Table
+from slim.report.document import Cell, Document, Facts, Shortened, Table
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"\s*(?![-+]\d+(\.\d+)?%?$)[-+=@]")
 
 
 def render(document: Document) -> str:
@@ -28,6 +29,6 @@ def _main_table(document: Document) -> Table:
 def _value(cell: Cell) -> str | float | None:
     if not isinstance(cell, str):
         return number_of(cell)
-    text = text_of(cell)
+    text = text_of(cell.whole if isinstance(cell, Shortened) else cell)
     # A spreadsheet would run it as a formula; the apostrophe marks it as text.
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -12,6 +12,12 @@ class Figure:
     value: float | None
 
 
+class Shortened(str):
+    """Text that was cut to fit a screen. CSV, and HTML's tooltips and filter, use the whole of it."""
+
+    whole: str
+
+
 Cell: TypeAlias = str | int | Figure
 
 

@@ -6,8 +6,8 @@ import re
 from slim.report.cells import laid_out, numeric_columns, on_screen, text_of
 from slim.report.document import Cell, Document, Facts, Notes, Section, Table
 
-# An underscore inside a word is no markup, and tensor names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
+# An underscore inside a word is no markup, and tensor names are full of them. The rest starts a link.
+_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=[\s-]|$)")
 
 

@@ -32,7 +32,7 @@ class Sheet:
 
 
 def read_text(path: Path) -> str:
-    """By its byte order mark, else as UTF-8, else as Windows-1252. Statistical guesses misread short files."""
+    """By its byte order mark, else as UTF-8, else as Windows-1252. Statistics misread short files."""
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
         raise InputError(f"{path} is not text; save it as UTF-8")
@@ -59,6 +59,10 @@ def read_sheet(path: Path) -> Sheet:
                 f"{path}, line {line}: more than {width} cells; quote any text that holds {separator!r}"
             )
     rows = [(line, (cells + [""] * width)[:width]) for line, cells in rows]
+    if len(rows) > 1 and _is_header(rows[0][1]) and "label" in map(str.casefold, rows[1][1]):
+        del rows[0]  # a header above the header, which groups its columns
+    if len(rows) > 2 and rows[-1][1][0].casefold() in ("total", "grand total"):
+        del rows[-1]
     if _is_header(rows[0][1]):
         return Sheet(path, rows[0][1], [row for row in rows[1:] if row[1] != rows[0][1]], separator)
     return Sheet(path, [str(number + 1) for number in range(width)], rows, separator)

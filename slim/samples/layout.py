@@ -64,7 +64,11 @@ def _agreeing(layouts: list[Layout], lead: Layout) -> Layout | None:
 
 def _shares_batched_input(ports: Sequence[Port], layouts: Mapping[str, Layout], lead: Layout) -> bool:
     """Several rows for a free batch axis would be fed as one value, which is a miscount in the data."""
-    rows = {(port.dims[0], layouts[port.name].shape[0]) for port in ports if port.dims and isinstance(port.dims[0], str)}
+    rows = {
+        (port.dims[0], layouts[port.name].shape[0])
+        for port in ports
+        if port.dims and isinstance(port.dims[0], str)
+    }
     return len(rows) > len(dict(rows)) or any(
         port.dims
         and not isinstance(port.dims[0], int)

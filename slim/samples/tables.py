@@ -20,6 +20,9 @@ from slim.samples.text import Text, takes_text, text_parts
 _LABEL_COLUMNS = (*LABEL_NAMES, "target", "class")
 _INDEX_COLUMNS = ("", "id", "idx", "index", "unnamed: 0")
 _TRUTHS = {"true": "1", "false": "0"}
+_GROUPING = re.compile(r"(?<=\d)[\s'](?=\d{3}(?!\d))")
+# The headers of sentence pairs in GLUE and its like.
+_PAIR = re.compile(r"(\w+)[1a]\t\1[2b]|premise\thypothesis|(question|query)\t\w+", re.IGNORECASE)
 
 
 def table_parts(path: Path, ports: Sequence[Port], preprocessing: Preprocessing) -> list[Part]:
@@ -35,10 +38,11 @@ def table_parts(path: Path, ports: Sequence[Port], preprocessing: Preprocessing)
         list(by_input.values()) if is_by_input else [_find(sheet, name) for name in preprocessing.columns]
     )
     label = _label_column(sheet, preprocessing, columns)
-    columns = columns or [at for at, name in enumerate(names) if at != label and name not in _INDEX_COLUMNS]
+    others = [at for at, name in enumerate(names) if at != label and name not in _INDEX_COLUMNS]
     labels = None if label is None else _labels(sheet, label)
+    notes: tuple[str, ...] = ()
     if takes_text(ports, preprocessing) and not is_by_input:
-        parts = text_parts(_texts(sheet, columns), ports, preprocessing)
+        parts = text_parts(_texts(sheet, columns or _text_columns(sheet, others)), ports, preprocessing)
         return parts if labels is None else [replace(p, label=n) for p, n in zip(parts, labels, strict=True)]
     if is_by_input:
         arrays = {
@@ -48,9 +52,12 @@ def table_parts(path: Path, ports: Sequence[Port], preprocessing: Preprocessing)
         }
     else:
         port = required_ports(ports)[0]
+        if not columns:
+            columns = _without_remarks(sheet, others, port)
+            notes = (f"The model is fed these columns, in the file's order: {_listed(sheet, columns)}.",)
         arrays = {port.name: _features(sheet, columns, port)}
     label_name = next(name for name in LABEL_NAMES if name not in arrays)
-    return [Part(str(path), arrays if labels is None else arrays | {label_name: labels})]
+    return [Part(str(path), arrays if labels is None else arrays | {label_name: labels}, notes=notes)]
 
 
 def _find(sheet: Sheet, name: str) -> int:
@@ -75,8 +82,10 @@ def _label_column(sheet: Sheet, preprocessing: Preprocessing, taken: list[int]) 
     return next((free[name] for name in _LABEL_COLUMNS if name in free), None)
 
 
-def _labels(sheet: Sheet, column: int) -> Array:
+def _labels(sheet: Sheet, column: int) -> Array | None:
     cells = _strings(sheet, column)
+    if not any(cells):
+        return None
     return _numbers(sheet, column) if any(is_number(cell) or not cell for cell in cells) else cells
 
 
@@ -84,15 +93,21 @@ def _strings(sheet: Sheet, column: int) -> Array:
     return np.array([cells[column] for _, cells in sheet.rows], object)
 
 
-def _texts(sheet: Sheet, columns: list[int]) -> list[tuple[str, Text]]:
-    columns = [
-        at for at in columns if not all(is_number(cells[at]) or not cells[at] for _, cells in sheet.rows)
-    ]
-    if len(columns) not in (1, 2):
+def _text_columns(sheet: Sheet, columns: list[int]) -> list[int]:
+    found = [at for at in columns if not all(is_number(cell) or not cell for cell in _strings(sheet, at))]
+    if not found:
+        raise InputError(f"{sheet.path} has no column of text; add one, or leave out --tokenizer")
+    if len(found) > 1 and not _PAIR.fullmatch("\t".join(sheet.header[at] for at in found)):
         raise InputError(
-            f"{sheet.path} has {len(columns)} columns of text ({_listed(sheet, columns)}); "
+            f"{sheet.path} has {len(found)} columns of text ({_listed(sheet, found)}); "
             "name one, or the two of a pair, with --column"
         )
+    return found
+
+
+def _texts(sheet: Sheet, columns: list[int]) -> list[tuple[str, Text]]:
+    if len(columns) > 2:
+        raise InputError("a tokenizer takes one text or a pair; give --column once or twice")
     first, last = columns[0], columns[-1]
     return [
         (f"{sheet.path}, line {line}", cells[first] if first == last else (cells[first], cells[last]))
@@ -100,11 +115,22 @@ def _texts(sheet: Sheet, columns: list[int]) -> list[tuple[str, Text]]:
     ]
 
 
+def _row_dims(port: Port, width: int) -> tuple[int | str | None, ...]:
+    dims = port.dims or (None, None)
+    return dims[1:] if len(dims) > 1 else (dims if dims[0] == width else ())
+
+
+def _without_remarks(sheet: Sheet, columns: list[int], port: Port) -> list[int]:
+    """Columns without any number are left out if just that makes the table fit the input."""
+    numeric = [at for at in columns if any(is_number(c) or c.lower() in _TRUTHS for c in _strings(sheet, at))]
+    sizes = [dim if isinstance(dim, int) else -1 for dim in _row_dims(port, len(numeric))]
+    return numeric if -1 not in sizes and math.prod(sizes) == len(numeric) else columns
+
+
 def _features(sheet: Sheet, columns: list[int], port: Port) -> Array:
     """A row's cells fill one sample in row-major order."""
     values = [_numbers(sheet, at) for at in columns]
-    dims = port.dims or (None, None)
-    row = dims[1:] if len(dims) > 1 else (dims if dims[0] == len(columns) else ())
+    row = _row_dims(port, len(columns))
     sizes = [dim for dim in row if isinstance(dim, int)]
     if not values or (len(sizes) == len(row) and math.prod(sizes) != len(columns)):
         raise InputError(
@@ -117,10 +143,11 @@ def _features(sheet: Sheet, columns: list[int], port: Port) -> Array:
 
 
 def _numbers(sheet: Sheet, column: int) -> Array:
-    texts = [cells[column].replace("\N{MINUS SIGN}", "-") for _, cells in sheet.rows]
+    texts = [cells[column] for _, cells in sheet.rows]
     try:
         values = np.array(texts, np.float64)
     except ValueError:
+        texts = [_GROUPING.sub("", text.replace("\N{MINUS SIGN}", "-")) for text in texts]
         has_comma = any(
             re.fullmatch(r"-?(0?,\d+|\d+,(\d{1,2}|\d{4,})|[\d.]+\.\d{3},\d+)(e.*)?", t, re.I) for t in texts
         )
@@ -138,7 +165,7 @@ def _numbers(sheet: Sheet, column: int) -> Array:
 
 def _spelled_number(text: str, has_decimal_comma: bool, has_point: bool) -> float:
     """NaN for what is no number, or for 1,234 in a column that does not show what its commas mean."""
-    text = re.sub(r"[\s']", "", _TRUTHS.get(text.lower(), text))
+    text = _TRUTHS.get(text.lower(), text)
     if has_decimal_comma and re.fullmatch(r"[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d+)?(e.*)?", text, re.I):
         text = text.replace(".", "").replace(",", ".")
     elif has_point and re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?", text):

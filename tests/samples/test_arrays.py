@@ -154,13 +154,19 @@ def test_folders_of_samples_of_classes_and_of_inputs(tmp_path):
     samples = load_samples(tmp_path / "classes", VECTOR)
     assert [fed[0, 0] for fed in feeds_of(samples, "x")] == samples.labels.tolist() == [0, 1]
     (tmp_path / "inputs").mkdir()
-    for name, array in (("input_ids", counted(3, 5)), ("attention_mask", np.ones((3, 5))), ("labels", [1, 0, 1])):
+    for name, array in (
+        ("input_ids", counted(3, 5)),
+        ("attention_mask", np.ones((3, 5))),
+        ("labels", [1, 0, 1]),
+    ):
         np.save(tmp_path / "inputs" / name, array)
     assert load_samples(tmp_path / "inputs", TOKENS).labels.tolist() == [1, 0, 1]
 
 
 def test_a_function_gives_samples_and_its_prints_stay_off_stdout(tmp_path, capsys):
-    (tmp_path / "feed.py").write_text("def good():\n print('hi')\n yield [1, 2, 3, 4]\ndef bad():\n yield 1 / 0\n")
+    (tmp_path / "feed.py").write_text(
+        "def good():\n print('hi')\n yield [1, 2, 3, 4]\ndef bad():\n yield 1 / 0\n"
+    )
     assert feeds_of(load_samples(f"{tmp_path}/feed.py:good", VECTOR), "x")[0].tolist() == [[1, 2, 3, 4]]
     assert capsys.readouterr().out == ""
     with pytest.raises(InputError, match="ZeroDivisionError at line 5"):

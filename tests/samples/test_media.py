@@ -28,7 +28,9 @@ def only_feed(source, ports, preprocessing=None):
 
 def test_imagenet_preset_is_the_central_crop_normalized(tmp_path):
     photo = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
-    fed = only_feed(saved(tmp_path / "a.png", photo), [port("x", ["n", 3, 224, 224])], Preprocessing("imagenet"))
+    fed = only_feed(
+        saved(tmp_path / "a.png", photo), [port("x", ["n", 3, 224, 224])], Preprocessing("imagenet")
+    )
     expected = (photo[16:240, 16:240] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     np.testing.assert_allclose(fed[0], expected.transpose(2, 0, 1), atol=1e-5)
 
@@ -79,7 +81,13 @@ def test_size_and_layout_come_from_the_model(tmp_path, dims):
 def test_subfolders_are_classes_and_strays_are_skipped(tmp_path, classes, labels):
     for name in (f"{classes[0]}/a.JPG", f"{classes[0]}/b.Jpeg", f"{classes[1]}/c.png"):
         saved(tmp_path / name)
-    for stray in ("README.txt", "labels.csv", ".DS_Store", f"{classes[0]}/._a.JPG", f"{classes[1]}/Thumbs.db"):
+    for stray in (
+        "README.txt",
+        "labels.csv",
+        ".DS_Store",
+        f"{classes[0]}/._a.JPG",
+        f"{classes[1]}/Thumbs.db",
+    ):
         (tmp_path / stray).write_text("stray")
     samples = load_samples(tmp_path, CHANNELS_LAST, Preprocessing("raw", label_offset=1))
     assert samples.labels.tolist() == labels

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,9 @@ def token_ports(*dims):
         'a, b, label\n"1.5", -2, 1\n"1,234.25", 4, 0\n',
         "Export of 2 rows,,\n\na,b,label,\n1.5,-2,1,\n,,\n1234.25,4,0,\n\n",
         "# made by a script\ntarget\ta\tb\n1\t1.5\t-2\n0\t1234.25\t4\n",
+        "a;b;label\n1,50;-2;1\n1\xa0234,25;4;0\n",
+        "name,a,b,label\nfirst,1.5,-2,1\nsecond,1234.25,4,0\nTotal,1235.75,2,1\n",
+        "inputs,inputs,truth\na,b,label\n1.5,-2,1\n1234.25,4,0\n",
         ",a,b,label\n0,1.5,-2,1.0\n1,1.23425e3,4,0.0\n",
     ],
 )
@@ -50,7 +55,9 @@ def test_tables_without_a_header(tmp_path):
         load_samples(path, PAIR)
     assert load_samples(path, PAIR, Preprocessing(label_column="1")).labels.tolist() == [7, 8]
     np.savetxt(tmp_path / "d.txt", [[1, 2, 3, 4]])
-    assert feeds_of(load_samples(tmp_path / "d.txt", [port("x", [1, 2, 2])]), "x")[0].tolist() == [[[1, 2], [3, 4]]]
+    assert feeds_of(load_samples(tmp_path / "d.txt", [port("x", [1, 2, 2])]), "x")[0].tolist() == [
+        [[1, 2], [3, 4]]
+    ]
 
 
 def test_a_column_for_each_input(tmp_path):
@@ -66,6 +73,7 @@ def test_a_column_for_each_input(tmp_path):
         ("a,b\n1,2\nNaN,4\n", "line 3: column 'a' holds 'NaN'"),
         ("a;b\n1,234;2\n", "line 2: column 'a' holds '1,234'"),
         ("a,b\n1,2\n3,4\n3,4,5\n", "line 4: more than 2 cells"),
+        ("a,b\n1,2\n3,4 5\n", "line 3: column 'b' holds '4 5'"),
         ("a,b\n", "no samples"),
         ("", "no samples"),
     ],
@@ -87,18 +95,29 @@ def test_a_bad_cell_is_named(tmp_path, text, message):
 )
 def test_text_is_tokenized_at_its_own_length(tmp_path, bert, name, text, encoding):
     samples = load_samples(written(tmp_path, name, text, encoding), token_ports("batch", "seq"), bert)
-    assert [ids.tolist() for ids in feeds_of(samples, "input_ids")] == [[[2, 9, 4, 6, 7, 8, 10, 3]], [[2, 5, 3]]]
+    assert [ids.tolist() for ids in feeds_of(samples, "input_ids")] == [
+        [[2, 9, 4, 6, 7, 8, 10, 3]],
+        [[2, 5, 3]],
+    ]
     assert name == "d.txt" or samples.labels.tolist() == [1, 0]
 
 
 def test_pairs_are_padded_and_cut_to_a_fixed_length(tmp_path, bert):
-    path = written(tmp_path, "d.tsv", "first\tsecond\ngood\tbad\ngood good good good\tbad\n")
+    path = written(tmp_path, "d.tsv", "sentence1\tsentence2\ngood\tbad\ngood good good good\tbad\n")
     (batch,) = load_samples(path, token_ports(2, 6), bert).batches()
     assert {name: fed.tolist() for name, fed in batch.feeds.items()} == {
         "input_ids": [[2, 4, 3, 5, 3, 1], [2, 4, 4, 3, 5, 3]],
         "attention_mask": [[1, 1, 1, 1, 1, 0], [1] * 6],
         "token_type_ids": [[0, 0, 0, 1, 1, 0], [0, 0, 0, 0, 1, 1]],
     }
+
+
+def test_a_second_column_of_text_is_not_taken_for_a_pair(tmp_path, bert):
+    path, ports = written(tmp_path, "d.csv", "text,remark,label\ngood,bad,\n"), token_ports("batch", "seq")
+    with pytest.raises(InputError, match="--column"):
+        load_samples(path, ports, bert)
+    samples = load_samples(path, ports, replace(bert, columns=("text",)))
+    assert (feeds_of(samples, "input_ids")[0].tolist(), samples.labels) == ([[2, 4, 3]], None)
 
 
 def test_a_folder_holds_one_text_per_file(tmp_path):

@@ -1,10 +1,11 @@
 """The data that charts.js draws, cut down to what a screen can show."""
 
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
+
+import numpy as np
 
 from slim.report.document import LatencyChart, MemoryChart, Treemap
 from slim.report.escaping import printable
@@ -13,7 +14,7 @@ from slim.system.units import format_bytes, format_milliseconds
 _MAX_TILES = 80
 """Of one module; the smallest beyond that share a tile."""
 _MAX_DEPTH = 12
-_MAX_RUNS = 2000
+_LATENCY_BINS = 140
 
 _Item: TypeAlias = tuple[list[str], int]
 """What is left of a name's path, and its bytes."""
@@ -88,13 +89,20 @@ def _memory(chart: MemoryChart) -> dict[str, object] | None:
 
 
 def _latency(chart: LatencyChart) -> dict[str, object] | None:
+    """Histograms on one logarithmic scale, so that a stalled run shows without squeezing the others."""
+    timed = [(name, np.maximum(runs, 1e-6)) for name, runs in chart.milliseconds if runs]
+    if not timed:
+        return None
+    low, high = min(runs.min() for _, runs in timed), max(runs.max() for _, runs in timed)
+    edges = np.geomspace(low / 1.1, high * 1.1, _LATENCY_BINS + 1)
     series = [
         {
             "name": printable(name),
-            "runs": [float(f"{run:.4g}") for run in sorted(runs)[:: -(-len(runs) // _MAX_RUNS)]],
-            "summary": f"median {format_milliseconds(statistics.median(runs))} of {len(runs):,} runs",
+            "counts": np.histogram(runs, edges)[0].tolist(),
+            "median": np.median(runs),
+            "summary": f"median {format_milliseconds(float(np.median(runs)))} of {len(runs):,} runs",
         }
-        for name, runs in chart.milliseconds
-        if runs
+        for name, runs in timed
     ]
-    return {"kind": "latency", "series": series} if series else None
+    labels = [format_milliseconds(edge) for edge in edges]
+    return {"kind": "latency", "edges": edges.tolist(), "edgeText": labels, "series": series}

@@ -20,6 +20,9 @@ function followTheme() {
 
 const names = new Intl.Collator("en", { numeric: true });
 
+const searchText = (row) =>
+  (row.searchText ??= Array.from(row.cells, (cell) => cell.title || cell.textContent).join(" ").toLowerCase());
+
 // Cells without a number come last in both directions.
 function sortedRows(rows, column, isNumeric, sign) {
   const keyed = rows.map((row) => {
@@ -45,12 +48,13 @@ function enhance(table) {
 
   function update() {
     const wanted = filter.value.toLowerCase();
-    const matching = wanted ? rows.filter((row) => row.textContent.toLowerCase().includes(wanted)) : rows;
+    const matching = wanted ? rows.filter((row) => searchText(row).includes(wanted)) : rows;
     const shown = matching.slice(0, limit);
     shown.forEach((row) => (row.hidden = false));
     body.replaceChildren(...shown);
     count.value = `${shown.length.toLocaleString("en")} of ${matching.length.toLocaleString("en")} rows`;
-    more.disabled = shown.length === matching.length;
+    // A disabled button would drop the keyboard's focus.
+    more.ariaDisabled = shown.length === matching.length;
   }
 
   // Each press moves on: the more telling direction, the other one, then the original order.

@@ -7,16 +7,19 @@ from importlib import resources
 
 from slim import __version__
 from slim.report.cells import number_of, numeric_columns, text_of
-from slim.report.document import BeforeAfter, Cell, Document, Facts, Figure, Notes, Section, Table
+from slim.report.document import BeforeAfter, Cell, Document, Facts, Figure, Notes, Section, Shortened, Table
 from slim.report.html.charts import chart_data
 
 _PAGE_ROWS = 25
 _UNBROKEN_WIDTH = 28
+_WIDE_COLUMNS = 9
+_VERDICTS = {"PASS": "pass", "FAIL": "fail", "ERROR": "fail"}
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
 def render(document: Document) -> str:
-    bodies = [(section, body) for section in sorted(document.sections, key=_rank) if (body := _body(section))]
+    bodies = [(section, body) for section in document.sections if (body := _body(section))]
+    bodies = _outcome_first(bodies)
     links = "".join(
         f'<a href="#s{at}">{_text(part.title)}</a>' for at, (part, _) in enumerate(bodies) if part.title
     )
@@ -40,6 +43,7 @@ def render(document: Document) -> str:
 <link rel="icon" href="data:,">
 <title>{_text(document.title)} - slim</title>
 <style>{_asset("page.css")}</style>
+<noscript><style>tr[hidden] {{ display: table-row; }}</style></noscript>
 </head>
 <body>
 <header>
@@ -56,11 +60,17 @@ def render(document: Document) -> str:
 """
 
 
-def _rank(section: Section) -> int:
-    """The outcome comes first, then the charts, then the long tables."""
-    if not section.title or isinstance(section, Facts | Notes):
-        return 0
-    return 2 if isinstance(section, Table) else 1
+def _outcome_first(bodies: list[tuple[Section, str]]) -> list[tuple[Section, str]]:
+    """The outcome, then notes, charts and long tables. Notes without a title stay below what they explain."""
+    ranks: list[int] = []
+    for section, _ in bodies:
+        if ranks and isinstance(section, Notes):
+            ranks.append(1 if section.title else ranks[-1])
+        elif not ranks or not section.title or isinstance(section, Facts | BeforeAfter):
+            ranks.append(0)
+        else:
+            ranks.append(3 if isinstance(section, Table) else 2)
+    return [body for _, body in sorted(zip(ranks, bodies, strict=True), key=lambda pair: pair[0])]
 
 
 def _asset(name: str) -> str:
@@ -96,19 +106,37 @@ def _body(section: Section) -> str:
         return ""
     # With no "<" left, no name can end the script element.
     encoded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    return f'<figure><script type="application/json">{encoded}</script></figure>'
+    return f'<figure aria-busy="true"><script type="application/json">{encoded}</script></figure>'
 
 
 def _fact(name: str, cell: Cell) -> str:
     """A figure's leading number is set large, and what explains it small."""
     text = text_of(cell)
-    cuts = [] if isinstance(cell, str) else [text.find(mark) for mark in (" (", " at ", ", ")]
+    if isinstance(cell, str):
+        return f"<div><dt>{_text(name)}</dt><dd><span>{_text(cell)}</span></dd></div>"
+    cuts = [text.find(mark) for mark in (" (", " at ", ", ")]
     cut = min((at for at in cuts if at > 0), default=len(text) if len(text) <= 20 else 0)
     lead, rest = text[:cut], text[cut:].lstrip(", ")
     return f"<div><dt>{_text(name)}</dt><dd><b>{_text(lead)}</b> {_text(rest)}</dd></div>"
 
 
+def _narrowed(table: Table) -> tuple[Table, str]:
+    """A wide table without the columns that say the same in every row, and a line that says it once."""
+    if len(table.columns) < _WIDE_COLUMNS or len(table.rows) < 2:
+        return table, ""
+    first, columns = table.rows[0], range(len(table.columns))
+    kept = [at for at in columns if any(row[at] != first[at] for row in table.rows)] or list(columns)
+    shared = (
+        f"{table.columns[at]}: {text_of(first[at])}"
+        for at in columns
+        if at not in kept and text_of(first[at])
+    )
+    header, *rows = (tuple(row[at] for at in kept) for row in (table.columns, *table.rows))
+    return Table(table.title, tuple(map(str, header)), tuple(rows)), "; ".join(shared)
+
+
 def _table(table: Table) -> str:
+    table, shared = _narrowed(table)
     classes = [' class="n"' if is_numeric else "" for is_numeric in numeric_columns(table)]
     head = "".join(
         f'<th scope="col"{kind}><button type="button">{_text(name)}</button></th>'
@@ -118,15 +146,19 @@ def _table(table: Table) -> str:
         f"<tr{' hidden' * (at >= _PAGE_ROWS)}>{''.join(map(_cell, row, classes))}</tr>"
         for at, row in enumerate(table.rows)
     )
-    label = _text(table.title or "Results")
+    label, caption = _text(table.title or "Results"), shared and f"<p>{_text(shared)}</p>"
     return (
-        f'<div class="scroll"><table aria-label="{label}" data-page="{_PAGE_ROWS}">'
+        f'{caption}<div class="scroll"><table aria-label="{label}" data-page="{_PAGE_ROWS}">'
         f"<thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
 
 
 def _cell(cell: Cell, kind: str) -> str:
     number = number_of(cell)
+    if isinstance(cell, Shortened):
+        return f'<td class="long" title="{_text(cell.whole)}">{_text(cell)}</td>'
+    if cell in _VERDICTS:
+        kind = f' class="{_VERDICTS[str(cell)]}"'
     if not kind and len(text_of(cell)) > _UNBROKEN_WIDTH:
         kind = ' class="long"'
     if number is None or math.isnan(number):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slim.report.document import Figure
+from slim.report.document import Figure, Shortened
 from slim.system.units import format_bytes
 
 _NAME_WIDTH = 60
@@ -18,4 +18,6 @@ def shortened(name: str) -> str:
     """Converters join the names of fused nodes into lines that no screen holds."""
     if len(name) <= _NAME_WIDTH:
         return name
-    return f"{name[: _NAME_WIDTH // 3]}...{name[3 - 2 * _NAME_WIDTH // 3 :]}"
+    short = Shortened(f"{name[: _NAME_WIDTH // 3]}...{name[3 - 2 * _NAME_WIDTH // 3 :]}")
+    short.whole = name
+    return short

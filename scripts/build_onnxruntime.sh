@@ -24,10 +24,15 @@ if [ ! -f unpacked ]; then
   touch unpacked
 fi
 
-slim kernels "${models[@]}" --runtime onnxruntime -o selection
+slim kernels "${models[@]}" --runtime onnxruntime --source onnxruntime -o selection
 # The steps below are what upstream's build.py does with the flags just printed, less its downloads.
-python onnxruntime/tools/ci_build/reduce_op_kernels.py selection/required_operators_and_types.config \
-  --cmake_build_dir build --enable_type_reduction 2> reduce.log
+config=selection/required_operators_and_types.config
+if ! cmp -s $config build/applied.config; then
+  python onnxruntime/tools/ci_build/reduce_op_kernels.py $config \
+    --cmake_build_dir build --enable_type_reduction 2> reduce.log
+  python "$recipes/unused_sources.py" onnxruntime/onnxruntime $config > build/unused_sources.txt
+  cp $config build/applied.config
+fi
 
 system=$PWD/packages/usr
 libraries=$system/lib/x86_64-linux-gnu
@@ -35,7 +40,7 @@ export LD_LIBRARY_PATH=$libraries PKG_CONFIG_PATH=$libraries/pkgconfig
 cmake -S onnxruntime/cmake -B build -G Ninja -Wno-dev --compile-no-warning-as-error --log-level=WARNING \
   -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_PREFIX_PATH="$system" \
   -DCMAKE_CXX_FLAGS="-w -isystem $system/include -isystem $system/include/safeint" \
-  -DCMAKE_SHARED_LINKER_FLAGS="-s -L$libraries" -DCMAKE_PROJECT_onnxruntime_INCLUDE="$recipes/precompile.cmake" \
+  -DCMAKE_SHARED_LINKER_FLAGS="-s -L$libraries" -DCMAKE_PROJECT_onnxruntime_INCLUDE="$recipes/shortcuts.cmake" \
   -DFETCHCONTENT_FULLY_DISCONNECTED=ON -DFETCHCONTENT_SOURCE_DIR_ONNX="$PWD/onnx" \
   -DONNX_CUSTOM_PROTOC_EXECUTABLE="$system/bin/protoc" \
   -Donnxruntime_{BUILD_SHARED_LIB,MINIMAL_BUILD,REDUCED_OPS_BUILD,DISABLE_ML_OPS,DISABLE_RTTI,DISABLE_ABSEIL}=ON \

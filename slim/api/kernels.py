@@ -7,7 +7,7 @@ from typing import Unpack, get_args
 
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
 from slim.errors import GuardError, InputError
-from slim.formats.open import open_model
+from slim.formats.open import family, open_model
 from slim.graph import Selection
 from slim.runtimes import catalog
 from slim.runtimes.audit import audit_binary
@@ -32,12 +32,11 @@ def kernels(
 ) -> Kernels:
     """Write to the folder `out` what `runtime` needs to be built with only these models' kernels.
 
+    With no models, it takes the project's configured ones that the runtime runs.
     With `audit`, inspect that binary, and write only if `out` is given; a bad binary raises nothing: see
     `passed`. Raises GuardError, and writes nothing, if the runtime (or its `source`) cannot run an op.
     """
     chosen, ends = catalog.runtime_named(runtime), selection_from(selection)
-    if not models:
-        raise InputError("no model was given; name every model that the runtime must run")
     if ends.inputs or ends.outputs:
         raise InputError(
             "a runtime loads the whole file, so cut it first: slim prune --input ... --output ..."
@@ -54,8 +53,17 @@ def kernels(
     )
     if writes := out is not None or audit is None:
         output.check_writable(options.folder / chosen.selection_file)
-    paths = list({Path(model).resolve(): Path(model) for model in models}.values())
+    paths = list({Path(model).resolve(): Path(model) for model in models or _configured(chosen)}.values())
     return isolated(_kernels, runtime, paths, ends, options, binaries, writes)
+
+
+def _configured(runtime: Runtime) -> list[Path]:
+    from slim.budget.config import configured_models
+
+    paths = [model.path for model in configured_models() if family(model.path) == runtime.family]
+    if not paths:
+        raise InputError(f"no configured model is for {runtime.name}; name every model that it must run")
+    return paths
 
 
 def _kernels(
@@ -81,7 +89,7 @@ def _kernels(
         files=files,
         flags=build.flags if files else (),
         audits=audits,
-        notes=tuple(dict.fromkeys(build.notes)) if files else (),
+        notes=tuple(dict.fromkeys((*build.arena_notes, *(build.notes if files else ())))),
         passed=not errors and not any(audit.failures for audit in audits),
     )
     if errors:

@@ -20,8 +20,10 @@ EXAMPLES = (
 
 def command(
     models: Annotated[
-        list[Path], Argument(metavar="MODEL...", help="Every model that the runtime must run.")
-    ],
+        list[Path] | None,
+        Argument(metavar="MODEL", help="Every model that the runtime must run. Default: those in slim.toml."),
+    ] = None,
+    *,
     runtime: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(RUNTIMES)}.")],
     out: Annotated[
         Path | None,
@@ -40,14 +42,13 @@ def command(
     against: Annotated[
         Path | None, Option(metavar="OLD_BINARY", help="The build before, to compare.")
     ] = None,
-    *,
     selection: options.Selection,
     printer: options.Printer,
 ) -> None:
     """Select the kernels that a runtime needs, or audit a binary."""
     try:
         result = kernels(
-            *models,
+            *models or (),
             runtime=runtime,
             out=out,
             platform=platform,

@@ -17,6 +17,10 @@ _BY_STRINGS = (
     "Kernels were found by the strings that they leave, which name a source file or class but not its ops. "
     "A kernel that leaves none cannot be seen."
 )
+_STRAYS = (
+    "So few unneeded entries are usual: kernels borrow code from other kernels' files, and the name of a "
+    "file can outlive its code."
+)
 _STRIPPED = "A stripped binary does not tell a kernel's bytes: audit the same build before it is stripped."
 
 
@@ -61,7 +65,7 @@ class Audit:
         """Symbols are no failure: they are what makes an audit exact."""
         return (
             *([f"it lacks {', '.join(self.missing)}"] if self.missing else []),
-            *(f"{run.model.name} {run.problem}" for run in self.runs if run.problem),
+            *(f"{run.model} {run.problem}" for run in self.runs if run.problem),
             *(cause.finding for cause in self.causes if cause.name != "not_stripped"),
         )
 
@@ -85,7 +89,9 @@ def audit_binary(
         if all(held.bytes is None for held in inventory.holdings) and image.is_stripped:
             notes.append(_STRIPPED)
         if 0 < len(unneeded) <= inventory.strays:
-            notes.append("So few unneeded entries are usual: kernels borrow code from other kernels' files.")
+            notes.append(_STRAYS)
+        if image.kind == "object":
+            notes.append("It is not linked yet, and a linker may drop more: audit the program too.")
         if old and before is None:
             notes.append(f"{old} has nothing for {image.architecture} to compare with.")
         runs: tuple[Trial, ...] = ()
@@ -93,6 +99,8 @@ def audit_binary(
             runs = try_models(runtime, build, models, selection, image, path)
         else:
             notes.append(f"No model was run in it, because {obstacle}. Compare outputs on the device.")
+        ran = {run.model for run in runs if run.matches}
+        shown |= {use.op for use in build.uses if use.model in ran}
         audits.append(
             Audit(
                 name=image.member or path.name,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from slim.errors import InputError
+from slim.formats.open import family
 from slim.graph import Model
 from slim.runtimes import onnxruntime, tensorflow, tflite, tflite_micro
 from slim.runtimes.records import Build, Options, Runtime
@@ -18,8 +19,8 @@ def runtime_named(name: str) -> Runtime:
 
 def select(runtime: Runtime, models: Sequence[Model], options: Options) -> Build:
     for model in models:
-        if model.format not in runtime.formats:
-            fitting = " or ".join(name for name, other in RUNTIMES.items() if model.format in other.formats)
+        if (found := family(model.path)) != runtime.family:
+            fitting = " or ".join(name for name, other in RUNTIMES.items() if other.family == found)
             raise InputError(
                 f"{runtime.name} does not run {model.path}, a {model.format} model; "
                 f"give the file that you will ship, or select kernels for {fitting}"

@@ -10,16 +10,20 @@ from slim.runtimes.catalog import RUNTIMES, select
 from slim.runtimes.records import Options, Platform, Runtime
 
 _MAX_SELECTION_BYTES = 1 << 20
+# The config of ONNX Runtime's own converter shows its platform only by the ops of the blocked layout.
+_FOR_AMD64 = re.compile(r"^(# platform: amd64|com\.microsoft\.nchwc;)", re.MULTILINE)
 
 
 def missing_kernels(model: Model, selection: Path) -> tuple[str, ...]:
     """What the model needs and a selection (its file or folder) lacks. It may load a native runtime."""
     runtime, text = _read_selection(selection)
-    platform: Platform = "amd64" if re.search(r"^# platform: amd64", text, re.MULTILINE) else "arm"
+    platform: Platform = "amd64" if _FOR_AMD64.search(text) else "arm"
     build = select(runtime, [model], Options(selection, platform))
     with parsing(selection):
         present = runtime.read(text)
-    missing = [gap.op for gap in build.gaps if gap.is_error and gap.op not in present]
+    missing = [
+        gap.op for gap in build.gaps if gap.kind == "operands" or (gap.is_error and gap.op not in present)
+    ]
     for kernel, variants in runtime.read(build.selection).items():
         if kernel not in present:
             missing.append(kernel)

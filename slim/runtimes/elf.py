@@ -3,11 +3,11 @@
 import struct
 from typing import NamedTuple
 
-from slim.runtimes.images import Image, Symbol, name_at, part
+from slim.runtimes.images import Image, Kind, Symbol, name_at, part
 
 MAGIC = b"\x7fELF"
 _MACHINES = {3: "x86", 40: "arm", 62: "x86_64", 94: "xtensa", 183: "arm64", 243: "riscv"}
-_ET_DYN = 3
+_KINDS: dict[int, Kind] = {1: "object", 3: "library"}  # ET_REL, ET_DYN
 _PROGBITS, _SYMTAB, _DYNSYM = 1, 2, 11
 _ALLOC = 2
 _OBJECT, _FUNC = 1, 2
@@ -29,8 +29,9 @@ def read(data: memoryview) -> Image:
     header = struct.unpack_from(f"{order}HHI3{word}I6H", data, 16)
     (file_type, machine), table_offset, (entry_bytes, count, names_index) = header[:2], header[5], header[-3:]
     architecture = _MACHINES.get(machine, f"machine {machine}")
+    kind = _KINDS.get(file_type, "executable")
     if not count:
-        return Image(data, architecture, file_type == _ET_DYN, (), bytes(data), 0)
+        return Image(data, architecture, kind, (), bytes(data), 0)
     sections = [
         _Section(*struct.unpack_from(f"{order}II4{word}I", data, table_offset + at * entry_bytes))
         for at in range(count)
@@ -45,9 +46,9 @@ def read(data: memoryview) -> Image:
             name, info, _, section, address, size = row if is_wide else (row[0], *row[3:], *row[1:3])
             if section and info & 15 in (_OBJECT, _FUNC):
                 # A constructor has two names for the same bytes.
-                size, text = size * (address not in addresses), name_at(names, name)
+                size, text = size * ((section, address) not in addresses), name_at(names, name)
                 found[text] = Symbol(text, size, table.type == _DYNSYM)
-                addresses.add(address)
+                addresses.add((section, address))
         return found
 
     section_names = content(sections[names_index])
@@ -59,11 +60,11 @@ def read(data: memoryview) -> Image:
     constants = [section for name, section in loaded if b"rodata" in name] or [
         section for _, section in loaded
     ]
-    tables = [section for kind in (_SYMTAB, _DYNSYM) for section in sections if section.type == kind]
+    tables = [section for wanted in (_SYMTAB, _DYNSYM) for section in sections if section.type == wanted]
     return Image(
         data,
         architecture,
-        is_library=file_type == _ET_DYN and all(name != b".interp" for name, _ in named),
+        kind="executable" if any(name == b".interp" for name, _ in named) else kind,
         symbols=list({name: symbol for table in tables for name, symbol in symbols(table).items()}.values()),
         strings=b"\0".join(map(content, constants)),
         strippable_bytes=sum(

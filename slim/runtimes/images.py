@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+Kind: TypeAlias = Literal["library", "executable", "object"]
 
 
 class Symbol(NamedTuple):
@@ -20,7 +22,7 @@ class Symbol(NamedTuple):
 class Image:
     data: memoryview = field(repr=False)
     architecture: str
-    is_library: bool
+    kind: Kind
     symbols: Sequence[Symbol]
     """The defined ones. A stripped binary keeps only those that it exports."""
     strings: bytes

@@ -40,6 +40,8 @@ _SHARED_FILES = {
     "unsorted_segment": "UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD "
     "UNSORTED_SEGMENT_SUM",
 }
+# A resolver may take an op's kernel for one type, or its reference kernel: Register_CONV_2D_INT8, say.
+_REGISTRATION = re.compile(r"Register_(\w+?)(?:_U?INT\d\w*|_REF)?")
 FILE_OF_OP = {op: file for file, ops in _SHARED_FILES.items() for op in ops.split()}
 
 
@@ -86,7 +88,7 @@ def take_inventory(
     builtins = builtin_ops()
     files = {op: file_of_op.get(op, op.lower()) for op in sorted(builtins)}
     named = image.names_in(scope)
-    registrations = {name.removeprefix("Register_"): symbol for name, symbol in named if "Register_" in name}
+    registrations = {match[1]: symbol for name, symbol in named if (match := _REGISTRATION.fullmatch(name))}
     found = {op: symbol for op, symbol in registrations.items() if op in builtins}
     if found:
         missing = [op for op in needed if op in builtins and op not in found]
@@ -96,7 +98,7 @@ def take_inventory(
         Holding(file, tuple(op for op in files if files[op] == file), None, False)
         for file in shown & set(files.values())
     ]
-    return Inventory("strings", holdings, (), strays=2) if shown else None
+    return Inventory("strings", holdings, (), strays=2) if holdings else None
 
 
 def _by_file(

@@ -4,14 +4,15 @@ import itertools
 import struct
 from collections.abc import Iterator
 
-from slim.runtimes.images import Image, Symbol, name_at, part
+from slim.runtimes.images import Image, Kind, Symbol, name_at, part
 
 MAGICS = (b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe")
 UNIVERSAL_MAGICS = (b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 _CPUS = {7: "x86", 12: "arm", 0x1000007: "x86_64", 0x100000C: "arm64", 0x200000C: "arm64_32"}
-_LIBRARY_TYPES = (6, 8)  # MH_DYLIB, MH_BUNDLE
+_KINDS: dict[int, Kind] = {1: "object", 6: "library", 8: "library"}  # MH_OBJECT, MH_DYLIB, MH_BUNDLE
 _SEGMENT, _SYMTAB, _SEGMENT_64 = 1, 2, 0x19
 _EXTERNAL, _IN_SECTION, _PRIVATE = 0x01, 0x0E, 0x10
+_STRING_SECTIONS = (b"__cstring", b"__const")
 _OLDEST_JAVA_VERSION = 45
 
 
@@ -61,10 +62,12 @@ def read(data: memoryview) -> Image:
     return Image(
         data,
         _CPUS.get(cpu, f"CPU type {cpu}"),
-        is_library=file_type in _LIBRARY_TYPES,
+        kind=_KINDS.get(file_type, "executable"),
         symbols=symbols,
         strings=b"\0".join(
-            part(data, offset, size) for name, _, size, offset in sections if name.startswith(b"__cstring")
+            part(data, offset, size)
+            for name, _, size, offset in sections
+            if name.startswith(_STRING_SECTIONS)
         ),
         strippable_bytes=sum(
             entry.size + len(symbol.name) + 2 for symbol in symbols if not symbol.is_exported

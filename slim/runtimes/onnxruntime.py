@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from slim.errors import NativeError
+from slim.errors import InputError, NativeError
 from slim.graph import Model, RunOptions
 from slim.runtimes import onnxruntime_library
 from slim.runtimes.images import Image, total_bytes
@@ -120,16 +120,14 @@ def _lacking(model: Model, error: NativeError) -> Iterator[Gap]:
     known = {(schema.domain, schema.name) for schema in get_all_operator_schema()}
     graphs = walk(cast("OnnxModel", model).proto.graph)
     used = {(domain_of(node), node.op_type) for graph in graphs for node in graph.node}
-    ops = {_qualified(*op) for op in used - known} or re.findall(
-        r"find an implementation for (\w+)", str(error)
-    )
+    unknown = {_qualified(*op) for op in used - known}
+    ops = unknown or re.findall(r"find an implementation for (\w+)", str(error))
     if not ops:
         raise error
     for op in sorted(ops):
+        remedy = "export the model without it" if unknown else "export it with a newer opset or other types"
         yield Gap(
-            op,
-            "no_kernel",
-            f"ONNX Runtime has no CPU kernel for it as {model.path.name} uses it; export without.",
+            op, "no_kernel", f"ONNX Runtime has no CPU kernel for it as {model.path.name} uses it; {remedy}."
         )
 
 
@@ -182,6 +180,11 @@ def _file_names(models: Sequence[Path]) -> list[str]:
 
 
 def read(text: str) -> Coverage:
+    if re.search(r"^\s*!globally_allowed_types", text, re.MULTILINE):
+        raise InputError(
+            "a config with !globally_allowed_types does not say which types each op has; "
+            "write one that does with `slim kernels`"
+        )
     coverage: Coverage = {}
     for domain, opsets, entries in _CONFIG_LINE.findall(text):
         for op, types in _CONFIG_ENTRY.findall(entries):
@@ -246,7 +249,7 @@ def _loadable(model: Model, build: Build) -> Loadable:
 
 RUNTIME = Runtime(
     name="onnxruntime",
-    formats=("onnx",),
+    family="onnx",
     selection_file=_CONFIG,
     select=select,
     read=read,

@@ -38,13 +38,13 @@ class Gap:
     """An op that selecting kernels does not provide."""
 
     op: str
-    kind: Literal["no_kernel", "version", "custom", "flex"]
+    kind: Literal["no_kernel", "version", "operands", "custom", "flex"]
     remedy: str
 
     @property
     def is_error(self) -> bool:
         """The others the user can link in beside the selection."""
-        return self.kind in ("no_kernel", "version")
+        return self.kind not in ("custom", "flex")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Build:
     flags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     arena_bytes: int | None = None
+    arena_notes: tuple[str, ...] = ()
+    """How the arena is known, or why it is not."""
 
     @property
     def ops(self) -> set[str]:
@@ -120,7 +122,8 @@ class Library:
 @dataclass(frozen=True)
 class Runtime:
     name: str
-    formats: tuple[str, ...]
+    family: str
+    """Of the model formats that it runs."""
     selection_file: str
     select: Callable[[Sequence[Model], Options], Build]
     read: Callable[[str], Coverage]

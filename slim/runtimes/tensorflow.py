@@ -124,7 +124,7 @@ def _template(kernel_class: str) -> str:
 
 RUNTIME = Runtime(
     name="tensorflow",
-    formats=("graphdef", "savedmodel", "keras"),
+    family="tensorflow",
     selection_file=_HEADER,
     select=select,
     read=read,

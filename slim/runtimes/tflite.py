@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from slim.formats.tflite.program import OpCode
 
 _RESOLVER, _CMAKE = "selected_ops.cc", "slim_kernels.cmake"
-_MARK = "slim-selection:"
+_MARK, _UNUSED = "slim-selection:", "slim-unused-code"
+_POOLED_FILE_NAMES = 40
+"""A third of all. Where files are compiled as one, the names of dropped ones stay among the strings."""
 # What LiteRT's own resolver has, for when the user's source is not at hand.
 _STOCK_CUSTOM_OPS = {
     "AudioSpectrogram": "Register_AUDIO_SPECTROGRAM",
@@ -147,6 +149,7 @@ def _resolver(codes: Mapping[str, Sequence["OpCode"]], stock_customs: Mapping[st
         declarations="".join(f"{line}\n" for line in declarations),
         registrations="\n  ".join(lines),
         mark=_MARK + "".join(marks),
+        unused=_UNUSED,
     )
 
 
@@ -175,12 +178,14 @@ def inspect(image: Image, build: Build) -> Inventory | None:
     inventory = inventory or Inventory("strings", (), ())
     # Only the stock resolver names both of these.
     is_stock = image.has_string("AudioSpectrogram") and image.has_string("NumericVerify")
-    missing = set(inventory.missing)
+    is_selected = bool(marks) and not is_stock
+    # Link-time optimization can inline a kernel's Register_ function, so the mark is better evidence.
+    missing = set(() if is_selected else inventory.missing)
     missing |= {gap.op for gap in build.gaps if gap.kind == "custom" and not image.has_string(gap.op)}
     registered = {
         op: _versions(*ends) for op, *ends in re.findall(r"(\w+)=(\d{1,3})-(\d{1,3})", " ".join(marks))
     }
-    if marks and not is_stock:
+    if is_selected:
         builtins = lite_kernels.builtin_ops()
         for op, variant in {(use.op, use.variant) for use in build.uses if use.op in builtins}:
             if op not in registered:
@@ -196,6 +201,8 @@ def inspect(image: Image, build: Build) -> Inventory | None:
         notes.append(
             "XNNPACK is linked, and no selection trims it. -DTFLITE_ENABLE_XNNPACK=OFF leaves it out."
         )
+    if is_selected and inventory.evidence == "strings" and not image.has_string(_UNUSED):
+        inventory = replace(inventory, strays=_POOLED_FILE_NAMES)
     return replace(
         inventory,
         missing=sorted(missing),
@@ -221,7 +228,7 @@ def _loadable(model: Model, build: Build) -> Loadable:
 
 RUNTIME = Runtime(
     name="tflite",
-    formats=("tflite",),
+    family="tflite",
     selection_file=_RESOLVER,
     select=select,
     read=read,

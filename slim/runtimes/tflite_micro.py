@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from slim.analyzer.fit import footprint
@@ -41,6 +41,11 @@ _METHODS = {
     "TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     "ethos-u": "AddEthosU",
 }
+_WEIGHTED_OPS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_REFUSED_NODE = re.compile(r"Node (\w+) \(number \w+\) failed to prepare")
+_MEASURED = (
+    "The arena was measured with Micro's reference kernels on this host. Optimized ones may need more."
+)
 _SCOPE = b"6tflite(?:3ops)?(?:5micro)?(?:12_GLOBAL__N_1)?"
 # Micro gives these activations a file each.
 _FILE_OF_OP = {
@@ -66,8 +71,12 @@ def select(models: Sequence[Model], options: Options) -> Build:
             gaps.append(
                 lite_kernels.no_kernel(op, "Your runtime's source" if options.source else "TFLite Micro")
             )
-    sizes, notes = zip(*map(_arena, models), strict=True)
-    arena_bytes = None if None in sizes else max(sizes)
+    gaps += dict.fromkeys(gap for model in models for gap in _unsupported_weights(model))
+    arena_bytes, notes = None, ()
+    if not any(gap.is_error for gap in gaps):
+        sizes, notes, refusals = zip(*map(_arena, models), strict=True)
+        arena_bytes = None if None in sizes else max(sizes)
+        gaps += filter(None, refusals)
     header = filled(
         _HEADER,
         declarations="".join(declarations),
@@ -84,8 +93,8 @@ def select(models: Sequence[Model], options: Options) -> Build:
             "Link with: -Wl,--gc-sections",
             f'Use: #include "{_HEADER}", then SelectedOpResolver resolver; RegisterSelectedOps(resolver);',
         ),
-        notes=notes,
         arena_bytes=arena_bytes,
+        arena_notes=notes,
     )
 
 
@@ -97,21 +106,41 @@ def _methods_in(source: Path) -> dict[str, str]:
     return found | ({"ethos-u": "AddEthosU"} if "AddEthosU" in header else {})
 
 
-def _arena(model: Model) -> tuple[int | None, str]:
-    """Its size, and how that is known."""
+def _unsupported_weights(model: Model) -> Iterator[Gap]:
+    """What dynamic-range and float16 conversion leave. Micro registers these ops, but not for these types."""
+    program = lite_kernels.as_tflite(model).program
+    for op in program.operators():
+        types = [program.tensors[name].dtype for name in op.inputs[:2] if name]
+        if op.type in _WEIGHTED_OPS and types[:1] == ["float32"] and set(types) != {"float32"}:
+            weights = "integer weights with float inputs"
+        elif op.type == "DEQUANTIZE" and types == ["float16"]:
+            weights = "float16 weights"
+        else:
+            continue
+        yield Gap(
+            op.type,
+            "operands",
+            f"TFLite Micro cannot run the {weights} of {model.path.name}; ship the float32 model, "
+            "or quantize that with `slim quantize --int8 --target mcu`.",
+        )
+
+
+def _arena(model: Model) -> tuple[int | None, str, Gap | None]:
+    """Its size, how that is known, and the op that Micro refused if it did."""
+    native = lite_kernels.as_tflite(model)
     try:
-        total = lite_kernels.as_tflite(model).micro_arena().total
+        return native.micro_arena().total, _MEASURED, None
     except SlimError as error:
-        view = model.view()
-        estimate = footprint(view, activation_memory(view), "mcu").micro
-        # Nothing says how much memory a custom kernel asks for.
-        if estimate is None or any(code.custom for code in lite_kernels.as_tflite(model).op_codes):
-            return None, f"The arena of {model.path.name} is unknown: {error}."
-        return estimate.total_bytes, f"The arena of {model.path.name} is only an estimate: {error}."
-    return (
-        total,
-        "The arena was measured with Micro's reference kernels on this host. Optimized ones may need more.",
-    )
+        reason = f"{str(error).rstrip('.')}."
+    unknown = f"The arena of {model.path.name} is unknown: {reason}"
+    if refused := _REFUSED_NODE.search(reason):
+        return None, unknown, Gap(refused[1], "operands", f"{reason} Export it with types that Micro has.")
+    view = model.view()
+    estimate = footprint(view, activation_memory(view), "mcu").micro
+    # Nothing says how much memory a custom kernel asks for.
+    if estimate is None or any(code.custom for code in native.op_codes):
+        return None, unknown, None
+    return estimate.total_bytes, f"The arena of {model.path.name} is only an estimate: {reason}", None
 
 
 def read(text: str) -> Coverage:
@@ -134,7 +163,7 @@ def inspect(image: Image, build: Build) -> Inventory | None:
 
 RUNTIME = Runtime(
     name="tflite-micro",
-    formats=("tflite",),
+    family="tflite",
     selection_file=_HEADER,
     select=select,
     read=read,

@@ -49,7 +49,7 @@ def why_not_loadable(runtime: Runtime, image: Image) -> str | None:
     system = "linux" if image.data[:4] == elf.MAGIC else "darwin"
     if runtime.library is None:
         return f"slim has no C API to call for {runtime.name}"
-    if not image.is_library:
+    if image.kind != "library":
         return "it is not a shared library"
     if (system, image.architecture) != (sys.platform, _HOST_NAMES.get(machine, machine)):
         return "it is built for another system"

@@ -79,7 +79,7 @@ def universal(*slices):
 
 
 def elf32(machine, symbols, order="<"):
-    """A 32-bit library with only a dynamic symbol table, as in the System V ABI. `symbols` maps names to bytes."""
+    """A 32-bit library with only a dynamic symbol table, as in the System V ABI. `symbols` gives sizes."""
     names, entries = b"\0", bytes(16)
     for at, (name, size) in enumerate(symbols.items()):
         entries += struct.pack(f"{order}IIIBBH", len(names), 4096 * (at + 1), size, 0x12, 0, 1)

@@ -78,7 +78,8 @@ def test_the_cmake_snippet_makes_a_library_that_passes(folder, tmp_path):
     (tmp_path / "create_op_resolver_with_selected_ops.cc").touch()
     (tmp_path / "CMakeLists.txt").write_text(
         f"cmake_minimum_required(VERSION 3.18)\nproject(toy CXX)\ninclude({folder}/slim_kernels.cmake)\n"
-        f"include_directories(.)\nadd_library(toy SHARED {TOY}/lite.cc)\nslim_select_kernels(toy {tmp_path})\n"
+        f"include_directories(.)\nadd_library(toy SHARED {TOY}/lite.cc)\n"
+        f"slim_select_kernels(toy {tmp_path})\n"
     )
     for arguments in (["-B", "build", "-DCMAKE_CXX_COMPILER_WORKS=ON"], ["--build", "build"]):
         subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True, capture_output=True)
@@ -90,17 +91,30 @@ def test_the_cmake_snippet_makes_a_library_that_passes(folder, tmp_path):
     assert any("stripped" in note for note in audit.notes)
 
 
-def test_symbols_give_ops_and_the_bytes_that_nm_gives(folder, tmp_path):
-    binary = link_toy(tmp_path / "binary", folder)
+@pytest.mark.parametrize("flags", [[], ["-r"]])
+def test_symbols_give_ops_and_the_bytes_that_nm_gives(folder, tmp_path, flags):
+    binary = link_toy(tmp_path / "binary", folder, *flags)
     [audit] = audits(folder, binary)
     rows = [line.split() for line in subprocess.check_output(["nm", "-SC", binary], text=True).splitlines()]
     expected = sum(
         int(row[1], 16) for row in rows if row[-1].startswith("tflite::ops::builtin::activations::")
     )
     assert (audit.evidence, audit.unneeded) == ("symbols", OTHERS)
+    assert any("not linked yet" in note for note in audit.notes) == bool(flags)
     assert [(held.ops, held.bytes) for held in audit.held if held.name == "activations"] == [
         (("RELU",), expected)
     ]
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([GC], []), ([], ["unused_code_kept"])])
+def test_file_names_that_outlive_their_code_are_not_blamed_on_the_linker(folder, tmp_path, flags, expected):
+    names = "\\0".join(f"lite/kernels/{name}.cc" for name in ("pack", "div", "cumsum", "add_n"))
+    (tmp_path / "pool.cc").write_text(
+        f'__attribute__((constructor)) static void Use() {{ const char* volatile s = "{names}"; (void)s; }}'
+    )
+    [audit] = audits(folder, link_toy(tmp_path / "binary", folder, tmp_path / "pool.cc", "-s", *flags))
+    assert "cumsum" in audit.unneeded
+    assert causes(audit) == expected
 
 
 def test_the_same_file_and_one_that_is_no_smaller(folder, tmp_path):
@@ -184,6 +198,20 @@ def test_micro_firmware_in_either_byte_order(folder, tmp_path, order):
     assert audit.held[0].bytes == 900
 
 
+@pytest.mark.parametrize("variant", ["RELU_INT8", "RELU_INT8REF", "RELU_REF"])
+def test_a_kernel_for_one_type_counts_as_its_ops(folder, tmp_path, variant):
+    names = ["_ZN6tflite16MicroInterpreter6InvokeEv", f"_ZN6tflite{len(variant) + 9}Register_{variant}Ev"]
+    (tmp_path / "firmware").write_bytes(elf32(40, dict.fromkeys(names, 8)))
+    [audit] = slim.kernels(folder / "relu.tflite", runtime="tflite-micro", audit=tmp_path / "firmware").audits
+    assert (audit.missing, audit.held[0].ops) == ((), ("RELU",))
+
+
+def test_a_selected_kernel_whose_function_was_inlined_is_not_missing(tmp_path):
+    model, mark = chain_of(tmp_path / "m", "RELU", "NEG"), "slim-selection: NEG=1-1 RELU=1-1"
+    (tmp_path / "lib").write_bytes(macho(ARM64, [(registration("NEG"), 8, False)], [mark]))
+    assert slim.kernels(model, runtime="tflite", audit=tmp_path / "lib").audits[0].missing == ()
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -194,9 +222,10 @@ def test_micro_firmware_in_either_byte_order(folder, tmp_path, order):
         (b"PK\x05\x06" + bytes(18), "no native code"),
         (b"PK\x03\x04" + bytes(50), "damaged"),
         (elf32(40, {"malloc": 8}), "no sign of tflite"),
+        (macho(ARM64, [], ["tflite/kernels/kernel_util.cc"]), "no sign of tflite"),
         (elf32(40, {"malloc": 8})[:-30], "damaged"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_audited(folder, tmp_path, content, message):
     (tmp_path / "binary").write_bytes(content)

@@ -109,6 +109,7 @@ def test_the_stock_library_runs_the_model_but_fails_the_audit(tmp_path, monkeypa
     [audit] = result.audits
     assert (result.passed, audit.missing, audit.causes[0].name) == (False, (), "all_kernels_linked")
     assert audit.runs[0].matches
+    assert audit.unconfirmed == ()
     assert audit.runs[0].max_error < 1e-5
     assert [file.name for file in tmp_path.iterdir()] == ["m"]
 
@@ -151,3 +152,15 @@ def test_a_model_that_an_ort_file_would_replace_is_kept(tmp_path, isolation):
     with pytest.raises(slim.InputError, match="never overwrites"):
         slim.kernels(model, runtime="onnxruntime", out=tmp_path)
     assert (model.read_bytes(), list(tmp_path.iterdir())) == (before, [model])
+
+
+def test_a_config_from_onnx_runtimes_converter_is_checked_for_its_own_platform(tmp_path):
+    model = onnx_models.convnet().save(tmp_path / "m.onnx")
+    convert_onnx_models_to_ort(model, None, [OptimizationStyle.Fixed], target_platform="amd64")
+    assert missing_kernels(open_model(model), tmp_path / "m.required_operators.config") == ()
+
+
+def test_a_config_that_limits_types_globally_is_not_taken_to_allow_them_all(tmp_path):
+    (tmp_path / "config").write_text("!globally_allowed_types;float\nai.onnx;13;Neg\n")
+    with pytest.raises(slim.InputError, match="globally_allowed_types"):
+        missing_kernels(open_model(one_op(tmp_path / "m", "Neg", "int32")), tmp_path / "config")

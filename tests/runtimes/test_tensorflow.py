@@ -87,5 +87,6 @@ def test_a_stripped_binary_is_audited_by_its_class_names(tmp_path, mlp):
 
 
 def test_the_verb_imports_no_runtime_until_it_is_used():
-    code = "import sys, slim.api.kernels; print({'tensorflow', 'onnxruntime', 'ai_edge_litert'} & set(sys.modules))"
+    runtimes = {"tensorflow", "onnxruntime", "ai_edge_litert"}
+    code = f"import sys, slim.api.kernels; print({runtimes} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

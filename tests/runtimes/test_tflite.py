@@ -1,7 +1,9 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +13,7 @@ from slim.formats.open import open_model
 from slim.formats.tflite import micro
 from slim.runtimes.coverage import missing_kernels
 from slim.runtimes.sources import string_literal
-from tests.builders import tflite_models
+from tests.builders import onnx_models, tflite_models
 from tests.builders.runtime_binaries import TOY, chain_of, compile_cpp, needs_compiler, write_headers
 
 REGISTER = """
@@ -56,6 +58,21 @@ def test_the_selection_is_the_union_with_version_ranges(tmp_path):
         "selected_ops.cc",
         "slim_kernels.cmake",
     ]
+
+
+def test_without_models_the_configured_ones_for_the_runtime_are_taken(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for op in ("RELU", "NEG"):
+        (tmp_path / op).mkdir()
+        chain_of(tmp_path / op / "model", op)
+    (tmp_path / "ONNX").mkdir()
+    onnx_models.mlp().save(tmp_path / "ONNX/model")
+    (tmp_path / "slim.toml").write_text('version = 1\n[[models]]\npath = "*/model"\nmax_size = "1MB"\n')
+    assert [kernel.op for kernel in slim.kernels(runtime="tflite").kernels] == ["NEG", "RELU"]
+    assert run(["kernels", "--runtime", "tflite"]) == 0
+    assert "NEG/model, " in capsys.readouterr().out
+    with pytest.raises(slim.InputError, match="no configured model is for tensorflow"):
+        slim.kernels(runtime="tensorflow")
 
 
 def test_ops_of_subgraphs_are_selected(tmp_path):
@@ -196,7 +213,7 @@ def test_micros_source_decides_which_ops_it_has(tmp_path):
 
 
 def test_the_arena_is_the_smallest_that_runs_the_largest_model(tmp_path, monkeypatch):
-    interpreter = pytest.importorskip("tflite_micro.runtime").Interpreter
+    interpreter = pytest.importorskip("tflite_micro").runtime.Interpreter
     models = [
         tflite_models.mlp().save(tmp_path / "a.tflite"),
         tflite_models.convnet().save(tmp_path / "b.tflite"),
@@ -211,3 +228,48 @@ def test_the_arena_is_the_smallest_that_runs_the_largest_model(tmp_path, monkeyp
     estimated = slim.kernels(*models, runtime="tflite-micro", out=tmp_path)
     assert estimated.arena_bytes == pytest.approx(result.arena_bytes, rel=0.1)
     assert "only an estimate" in estimated.notes[0]
+
+
+def with_int8_weights(op):
+    builder = tflite_models.Builder()
+    x = builder.input("x", (1, 4) if op == "FULLY_CONNECTED" else (1, 2, 2, 4))
+    shape, table = {
+        "FULLY_CONNECTED": ((4, 4), tflite_models.options("FullyConnected")),
+        "CONV_2D": ((4, 1, 1, 4), tflite_models.options("Conv2D", strideH=1, strideW=1)),
+        "DEPTHWISE_CONV_2D": (
+            (1, 1, 1, 4),
+            tflite_models.options("DepthwiseConv2D", strideH=1, strideW=1, depthMultiplier=1),
+        ),
+    }[op]
+    weight = builder.constant("w", np.ones(shape), "int8")
+    builder.graph.tensors[weight].quantization = schema.QuantizationParametersT(scale=[0.1], zeroPoint=[0])
+    return builder.outputs(builder.op(op, "y", [x, weight, builder.random("b", (4,))], options=table))
+
+
+def with_float16_weights(op):
+    builder = tflite_models.Builder()
+    x = builder.input("x", (1, 4))
+    weight = builder.op(op, "w", [builder.constant("half", np.ones((1, 4)), "float16")])
+    return builder.outputs(builder.op("ADD", "y", [x, weight], options=tflite_models.options("Add")))
+
+
+@pytest.mark.parametrize("op", ["FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "DEQUANTIZE"])
+def test_weights_that_micro_refuses_are_an_error_even_without_its_wheel(tmp_path, monkeypatch, op):
+    interpreter = pytest.importorskip("tflite_micro").runtime.Interpreter
+    model = (with_float16_weights if op == "DEQUANTIZE" else with_int8_weights)(op).save(tmp_path / "m")
+    with pytest.raises(RuntimeError):
+        interpreter.from_file(str(model), arena_size=1 << 16)
+    monkeypatch.setattr(micro, "is_installed", lambda: False)
+    with pytest.raises(slim.GuardError, match=f"^{op}: .*--target mcu"):
+        slim.kernels(model, runtime="tflite-micro", out=tmp_path / "out")
+    (tmp_path / "ops.h").write_text("MicroMutableOpResolver<2> r; r.AddDequantize(); r.AddAdd();")
+    assert missing_kernels(open_model(model), tmp_path / "ops.h") == (op,)
+
+
+def test_operands_that_micro_refuses_on_loading_are_an_error(tmp_path):
+    pytest.importorskip("tflite_micro")
+    builder = tflite_models.Builder()
+    y = builder.tensor("y", (1, 4), "int32")
+    builder.node("CEIL", [builder.input("x", (1, 4), "int32")], [y])
+    with pytest.raises(slim.GuardError, match=r"^CEIL: TFLite Micro cannot load"):
+        slim.kernels(builder.outputs(y).save(tmp_path / "m"), runtime="tflite-micro", out=tmp_path)

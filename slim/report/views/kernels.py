@@ -1,6 +1,7 @@
 """What `slim kernels` shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from slim.report.document import BeforeAfter, Cell, Document, Facts, Notes, Outcome, Section, Table
 from slim.report.views.figures import figure, shortened
@@ -12,6 +13,8 @@ _NAMES_SHOWN = 12
 
 
 def document(result: Kernels) -> Document:
+    is_clear = len({model.name for model in result.models}) == len(result.models)
+    names = {model: model.name if is_clear else str(model) for model in result.models}
     rows = tuple(
         (kernel.op, ", ".join(kernel.variants), kernel.node_count, len(kernel.models))
         for kernel in result.kernels
@@ -33,7 +36,7 @@ def document(result: Kernels) -> Document:
         Notes("Wrote", tuple(map(str, result.files))),
         Notes("To build", result.flags),
         Notes("Notes", result.notes),
-        *(section for audit in result.audits for section in _audit(audit)),
+        *(section for audit in result.audits for section in _audit(audit, names)),
     ]
     outcomes = [Outcome(result.runtime, gap.op, "fail", gap.remedy) for gap in result.gaps if gap.is_error]
     if not outcomes:
@@ -44,7 +47,7 @@ def document(result: Kernels) -> Document:
         )
         for audit in result.audits
     ]
-    models = ", ".join(model.name for model in result.models)
+    models = ", ".join(names.values())
     return Document(f"{result.runtime} kernels for {models}", tuple(sections), tuple(outcomes))
 
 
@@ -52,7 +55,7 @@ def _title(audit: Audit) -> str:
     return f"{audit.name} ({audit.architecture})"
 
 
-def _audit(audit: Audit) -> Iterator[Section]:
+def _audit(audit: Audit, names: Mapping[Path, str]) -> Iterator[Section]:
     change = (
         f", {audit.bytes / audit.old_bytes - 1:+.1%} from {figure(audit.old_bytes).text}"
         if audit.old_bytes
@@ -64,7 +67,7 @@ def _audit(audit: Audit) -> Iterator[Section]:
         ("Unneeded", _listed(audit.unneeded)),
         ("Missing", _listed(audit.missing)),
         *([("Cannot tell", _listed(audit.unconfirmed))] if audit.unconfirmed else []),
-        *((f"Run of {run.model.name}", _outcome(run)) for run in audit.runs),
+        *((f"Run of {names[run.model]}", _outcome(run)) for run in audit.runs),
     ]
     yield Facts(f"Audit of {_title(audit)}", tuple(facts))
     yield Notes(
@@ -73,7 +76,8 @@ def _audit(audit: Audit) -> Iterator[Section]:
     )
     rows = tuple((held.name, shortened(", ".join(held.ops)), figure(held.bytes)) for held in audit.held)
     serves = "Ops" if audit.evidence == "symbols" else "May serve"
-    yield Table(f"Kernel code, by its {audit.evidence}", ("Name", serves, "At least"), rows, _NAMES_SHOWN)
+    if any(held.bytes is not None for held in audit.held):
+        yield Table(f"Kernel code, by its {audit.evidence}", ("Name", serves, "At least"), rows, _NAMES_SHOWN)
     yield Notes("Limits of this audit", audit.notes)
     if audit.old_bytes:
         yield BeforeAfter("Old and new", ((_title(audit), figure(audit.old_bytes), figure(audit.bytes)),))

@@ -14,3 +14,6 @@ void RegisterSelectedOps(::tflite::MutableOpResolver* resolver) {
   const char* volatile selection = "$mark";
   (void)selection;
 }
+
+// Nothing uses this, so the audit finds it only if the linker keeps what nothing uses.
+extern const char kSlimUnused[] = "$unused";

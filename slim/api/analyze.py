@@ -8,6 +8,7 @@ from typing import Unpack
 from slim.analyzer.analysis import Request, analyze_model, side_by_side
 from slim.analyzer.records import Analysis, MicroArena, SideBySide
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
+from slim.api.selections import selections
 from slim.errors import SlimError
 from slim.formats.open import needs_isolation, open_model
 from slim.graph import Selection
@@ -29,24 +30,16 @@ def analyze(
     weight of a large model for its gzip size and its duplicates, which are otherwise estimated.
     """
     memory_bytes = None if memory is None else parse_bytes(memory)
-    chosen = selection_from(selection)
-    jobs = [(Path(model), Request(chosen, target, memory_bytes, layers, exact)) for model in models]
+    entries: list[tuple[Path, Selection, str | None]] = [(Path(model), Selection(), None) for model in models]
     if not models:
         from slim.budget.config import configured_models
 
-        jobs = [
-            (
-                item.path,
-                Request(
-                    chosen if selection else item.selection,
-                    target or item.target,
-                    memory_bytes,
-                    layers,
-                    exact,
-                ),
-            )
-            for item in configured_models()
-        ]
+        entries = [(item.path, item.selection, item.target) for item in configured_models()]
+    chosen = selections([entry[:2] for entry in entries], selection_from(selection))
+    jobs = [
+        (path, Request(own, target.lower() if target else configured, memory_bytes, layers, exact))
+        for (path, _, configured), own in zip(entries, chosen, strict=True)
+    ]
     is_native = any(needs_isolation(path) for path, _ in jobs)
     analyses = isolated(_analyze_all, jobs) if is_native else _analyze_all(jobs)
     return analyses[0] if len(analyses) == 1 else side_by_side(analyses, memory_bytes)

@@ -8,6 +8,7 @@ from typing import Unpack
 from slim.analyzer.analysis import Request, analyze_model
 from slim.analyzer.records import Analysis
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
+from slim.api.selections import selections
 from slim.budget import baseline, scope, static, template
 from slim.budget.config import FILE_NAME, NO_CONFIG, Config, ConfiguredModel, Limits, find_config, load_config
 from slim.budget.limits import read_limits
@@ -49,7 +50,9 @@ def check(
         project = Config() if paths and overrides else find_config()
     if not paths and project.path is None:
         raise InputError(NO_CONFIG)
-    project = scope.overridden(scope.only(project, paths) if paths else project, chosen, overrides)
+    project = scope.only(project, paths) if paths else project
+    own = selections([(model.path, model.selection) for model in project.models], chosen)
+    project = scope.overridden(project, own, overrides)
     scope.require_limits(project)
     return _check(project, update_baseline)
 
@@ -154,8 +157,9 @@ def _initialize(paths: Sequence[Path], selection: Selection, config: Path) -> tu
             f"{config if config.exists() else existing} configures slim already; edit it, or delete it first"
         )
     found = paths or template.find_models(config.parent)
-    results = _analyses([(path, Request(selection)) for path in found])
-    analyses = [result for result in results if isinstance(result, Analysis)]
+    chosen = selections([(path, Selection()) for path in found], selection)
+    results = _analyses([(path, Request(own)) for path, own in zip(found, chosen, strict=True)])
+    analyses = [(item, own) for item, own in zip(results, chosen, strict=True) if isinstance(item, Analysis)]
     problems = [result for result in results if isinstance(result, str)]
     if problems and (paths or not analyses):
         raise InputError(problems[0])
@@ -163,5 +167,5 @@ def _initialize(paths: Sequence[Path], selection: Selection, config: Path) -> tu
         raise InputError(
             "found no ONNX, TFLite or TensorFlow model in this folder or below; name the models after --init"
         )
-    output.write_bytes(config, template.starter(analyses, selection, config.parent).encode())
+    output.write_bytes(config, template.starter(analyses, config.parent).encode())
     return config, [f"Left out: {problem}" for problem in problems]

@@ -1,5 +1,6 @@
 """Why a limit failed, and what would bring the model back under it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ _LOSSLESS = ("unused_weights", "duplicate_weights")
 _QUANTIZABLE = ("int8_size", "float_weights", "simulated_quantization")
 _SINGLE_FILE_FORMATS = ("onnx", "tflite", "graphdef")
 _INT4_OPS = ("MatMul", "Gemm", "Gather")
-_PREDICTION_MARGIN = 1.15
+_PREDICTION_MARGIN = 1.1
 """slim quantize keeps sensitive weights wider, so a limit close to the predicted size is handed to it."""
 
 
@@ -49,10 +50,9 @@ def causes(quantity: str, analysis: Analysis, now: Snapshot, before: Snapshot | 
         largest = sorted(sizes, key=lambda name: -sizes[name])[:_NAMED]
         lines = [f"{labels[name]}: {format_value(sizes[name])}" for name in largest if sizes[name]]
     if quantity in ("memory", "ram") and analysis.peak_node:
-        live = ", ".join(
-            f"{item.name} ({format_bytes(item.bytes or 0)})" for item in analysis.peak_tensors[:_NAMED]
-        )
-        lines.append(f"the peak is at {analysis.peak_node}, where these are live: {live}")
+        lines.append(f"the peak is at {analysis.peak_node}")
+        largest_live = analysis.peak_tensors[:_NAMED]
+        lines += [f"live there: {item.name}, {format_bytes(item.bytes or 0)}" for item in largest_live]
     return tuple(lines)
 
 
@@ -66,12 +66,29 @@ def _grown(
     label: Callable[[str], str],
     format_value: Callable[[float], str],
 ) -> list[str]:
+    before = before if now.keys() == before.keys() else _renamed(before, now)
     growth = {name: size - before.get(name, 0) for name, size in now.items() if size > before.get(name, 0)}
     lines = []
     for name in sorted(growth, key=lambda name: -growth[name])[:_NAMED]:
         old = format_value(before[name]) if name in before else "none"
         lines.append(f"{label(name)}: {old} to {format_value(now[name])} (+{format_value(growth[name])})")
     return lines + [f"and {len(growth) - _NAMED:,} more"] * (len(growth) > _NAMED)
+
+
+def _renamed(before: Mapping[str, int], now: Mapping[str, int]) -> dict[str, int]:
+    """The earlier sizes under today's names.
+
+    Exporters number what has no name, so one new layer renames all later ones. They are known by their sizes.
+    """
+    vacated = defaultdict(list)
+    for name, size in before.items():
+        if now.get(name) != size:
+            vacated[size].append(name)
+    moves = {
+        vacated[size].pop(): name for name, size in now.items() if size != before.get(name) and vacated[size]
+    }
+    stayed = {name: size for name, size in before.items() if name not in moves}
+    return stayed | {name: now[name] for name in moves.values()}
 
 
 def remedy(excesses: Mapping[str, int], model: ConfiguredModel, analysis: Analysis) -> Remedy | None:

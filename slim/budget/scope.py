@@ -19,13 +19,12 @@ def only(project: Config, paths: Sequence[Path]) -> Config:
     return Config(project.path, tuple(models), baseline=project.baseline, is_partial=True)
 
 
-def overridden(project: Config, selection: Selection, limits: Sequence[Limit]) -> Config:
-    """What the command line gives replaces what is configured, for every model."""
+def overridden(project: Config, selections: Sequence[Selection], limits: Sequence[Limit]) -> Config:
+    """What the command line gives replaces what is configured, for every model. Each has a selection."""
     replaced = {limit.quantity for limit in limits}
     models = []
-    for model in project.models:
+    for model, chosen in zip(project.models, selections, strict=True):
         kept = [limit for limit in model.limits.static if limit.quantity not in replaced]
-        chosen = model.selection if selection == Selection() else selection
         models.append(replace(model, selection=chosen, limits=replace(model.limits, static=(*kept, *limits))))
     return replace(project, models=tuple(models))
 

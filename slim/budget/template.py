@@ -58,12 +58,10 @@ def find_models(root: Path) -> list[Path]:
     return sorted(found)
 
 
-def starter(analyses: Sequence[Analysis], selection: Selection, folder: Path) -> str:
+def starter(models: Sequence[tuple[Analysis, Selection]], folder: Path) -> str:
     """A commented slim.toml for `folder`, with limits a little above today's figures."""
-    tables = "".join(
-        "\n" + "".join(f"{line}\n" for line in _table(analysis, selection, folder)) for analysis in analyses
-    )
-    total = a_little_above("size", sum(analysis.file_bytes for analysis in analyses))
+    tables = "".join("\n" + "".join(f"{line}\n" for line in _table(*model, folder)) for model in models)
+    total = a_little_above("size", sum(analysis.file_bytes for analysis, _ in models))
     return _HEADER + tables + _FOOTER.format(total=total)
 
 

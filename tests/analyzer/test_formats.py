@@ -101,3 +101,34 @@ def test_the_sample_model_costs_the_same_in_every_format():
     results = slim.analyze(*(SAMPLES / f"fashion.{suffix}" for suffix in ("onnx", "pb", "tflite"))).models
     assert len({(result.macs, result.activation_peak_bytes) for result in results}) == 1
     assert results[0].macs > 0
+
+
+def widening():
+    net = tflite_models.Builder()
+    stored = net.constant("stored", np.ones((64, 16)), "int8")
+    grid = net.graph.tensors[stored].quantization = tflite_models.schema.QuantizationParametersT()
+    grid.scale, grid.zeroPoint = [0.1], [0]
+    operands = [net.input("x", (1, 16)), net.op("DEQUANTIZE", "weight", [stored], version=2), -1]
+    return net.outputs(
+        net.op("FULLY_CONNECTED", "y", operands, (1, 64), tflite_models.options("FullyConnected"))
+    )
+
+
+def averaging():
+    net = tflite_models.Builder()
+    operands = [net.input("x", (1, 4, 4, 8)), net.constant("axes", [1, 2], "int32")]
+    return net.outputs(net.op("MEAN", "y", operands, (1, 8), tflite_models.options("Reducer")))
+
+
+@pytest.mark.parametrize("build", [widening, averaging, tflite_models.two_signatures])
+def test_micros_arena_holds_widened_weights_scratch_space_and_other_signatures(build, tmp_path):
+    pytest.importorskip("tflite_micro")
+    path = build().save(tmp_path / "model.tflite")
+    assert slim.analyze(path).micro.tensor_arena_bytes == load(path).micro_arena().tensors
+
+
+def test_an_accelerators_work_space_counts(tmp_path):
+    net = tflite_models.Builder()
+    operands = [net.input("x", (1, 16)), net.tensor("scratch", (4096,), "uint8")]
+    result = slim.analyze(net.outputs(net.op("npu", "y", operands)).save(tmp_path / "model.tflite"))
+    assert result.activation_peak_bytes == result.arena_bytes == 4096 + 2 * 64

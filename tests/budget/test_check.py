@@ -7,11 +7,13 @@ from xml.etree import ElementTree
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 
 import slim
+from slim.budget.config import configured_models
 from slim.cli.main import run
 from tests.builders import tflite_models
-from tests.builders.onnx_models import mlp, transformer
+from tests.builders.onnx_models import Builder, mlp, transformer
 
 MODEL = '[[models]]\npath = "model.onnx"\n'
 GROWN = (32, 128, 10)
@@ -191,3 +193,43 @@ def test_a_kernel_selection_must_cover_the_model(project):
     (verdict,) = slim.check().verdicts
     assert verdict.status == "fail"
     assert "DEPTHWISE_CONV_2D" in verdict.causes
+
+
+def test_a_refused_op_that_only_holds_a_constant_is_named(project):
+    net = Builder()
+    weight = net.node("Constant", value=numpy_helper.from_array(net.random(8, 4)))
+    net.output(net.node("MatMul", net.input("x", [1, 8]), weight))
+    net.save(Path("model.onnx"))
+    project(f'{MODEL}allowed_ops = ["MatMul"]')
+    assert slim.check().verdicts[0].causes == ("Constant: 1 node(s)",)
+
+
+def test_growth_of_an_unknown_figure_does_not_pass(project):
+    transformer().save(Path("model.onnx"))
+    project(f'{MODEL}max_growth = "+2%"')
+    unknown = [limit for limit, status in statuses(update_baseline=True).items() if status == "unknown"]
+    assert unknown == ["max_growth (macs)", "max_growth (memory)"]
+
+
+def test_a_size_goes_to_the_models_that_have_its_name(project):
+    transformer().save(Path("text.onnx"))
+    assert slim.check(init=True, dims={"seq": 8}).passed
+    assert [(model.path.name, model.selection.dims) for model in configured_models()] == [
+        ("model.onnx", {}),
+        ("text.onnx", {"seq": 8}),
+    ]
+    longer = slim.check(dims={"seq": 64}).verdicts
+    assert [(item.subject, item.limit) for item in longer if item.status != "pass"] == [
+        ("text.onnx", "max_memory")
+    ]
+    assert slim.analyze(dims={"seq": 64}).models[1].macs == slim.analyze("text.onnx", dims={"seq": 64}).macs
+    assert run(["check", "--dim", "sq=8"]) == run(["analyze", "--dim", "sq=8"]) == 2
+
+
+def test_layers_that_an_insertion_renumbers_are_not_blamed(project):
+    mlp((32, 500, 400, 300, 20, 10)).save(Path("model.onnx"))
+    project(f'{MODEL}max_parameters = "+0%"')
+    slim.check(update_baseline=True)
+    mlp((32, 32, 500, 400, 300, 20, 10)).save(Path("model.onnx"))
+    blamed = [cause for cause in slim.check().verdicts[0].causes if cause.startswith("layer")]
+    assert [cause.split()[1] for cause in blamed] == ["dense0"]

@@ -9,6 +9,7 @@ Mutant N of a model is the same on every run. Those that fail are kept in the fo
 import argparse
 import contextlib
 import io
+import math
 import multiprocessing
 import os
 import resource
@@ -18,18 +19,79 @@ import sys
 import tempfile
 import traceback
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from slim.formats.onnx.proto import pb
+from slim.formats.tensorflow.protos import message
 
 MEMORY_CAP = 4 << 30
 BLOCK = 32
 EXTREMES = [b"\0", b"\1", b"\x7f", b"\xff", b"\0" * 4, b"\xff" * 4, b"\xff\xff\xff\x7f", b"\xff" * 9 + b"\1"]
+NUMBERS = [-(2**63), -(2**31), -5, -2, -1, 0, 0, 1, 2, 3, 5, 7, 8, 10, 16, 1000, 2**31 - 1, 2**40, 2**63 - 1]
 ENDINGS = {0: "result", 1: "guard failed", 2: "refused"}
 
 
-def mutate(original: bytes, seed: int) -> bytes:
-    rng = np.random.default_rng(seed)
+def mutate(file: Path, seed: int) -> bytes:
+    """Damaged bytes seldom parse, so half of a protobuf's mutants are whole messages with wrong contents."""
+    rng, original = np.random.default_rng(seed), file.read_bytes()
+    if file.suffix not in (".onnx", ".pb") or rng.random() < 0.5:
+        return mutate_bytes(original, rng)
+    kind = "SavedModel" if file.name == "saved_model.pb" else "GraphDef"
+    root = (pb.ModelProto if file.suffix == ".onnx" else message(kind)).FromString(original)
+    for _ in range(rng.choice([1, 1, 2, 4])):
+        mutate_field(root, rng)
+    return root.SerializeToString(deterministic=True)
+
+
+def set_fields(owner: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
+    for field, value in owner.ListFields():
+        yield owner, field
+        if field.message_type is None:
+            continue
+        is_map = field.message_type.GetOptions().map_entry
+        children = (
+            [value[key] for key in sorted(value)] if is_map else value if field.is_repeated else [value]
+        )
+        for child in children:
+            yield from set_fields(child) if isinstance(child, Message) else ()
+
+
+def mutate_field(root: Message, rng: np.random.Generator) -> None:
+    """Drops a field or one of its entries, or gives it an extreme value or that of a field of its kind."""
+
+    def pick(choices: Sequence) -> Any:
+        return choices[rng.integers(len(choices))]
+
+    if not (places := list(set_fields(root))):
+        return
+    owner, field = pick(places)
+    value = getattr(owner, field.name)
+    if isinstance(value, Mapping):
+        del value[pick(sorted(value))]
+        return
+    donor = getattr(pick([other for other, its in places if its is field]), field.name)
+    new = pick(donor) if field.is_repeated else donor
+    if isinstance(new, int | float) and rng.random() < 0.7:
+        new = pick(NUMBERS) if isinstance(new, int) else pick([0.0, -1.0, 1e38, math.inf, math.nan])
+    # The field's type may have no room for the number.
+    with contextlib.suppress(ValueError, TypeError):
+        if field.message_type or rng.random() < 0.2:
+            value.pop(rng.integers(len(value))) if field.is_repeated else owner.ClearField(field.name)
+        elif not field.is_repeated:
+            setattr(owner, field.name, new)
+        elif rng.random() < 0.8:
+            value[rng.integers(len(value))] = new
+        else:
+            value.append(new)
+
+
+def mutate_bytes(original: bytes, rng: np.random.Generator) -> bytes:
     if rng.random() < 0.05:
         return original[: rng.integers(len(original))]
     # Changed weights break nothing, so aim at the blocks that look like text or small numbers.
@@ -61,7 +123,7 @@ def write_mutant(model: Path, seed: int, folder: Path) -> Path:
         files = sorted(file for file in model.rglob("*") if file.is_file() and file.stat().st_size)
         source = files[seed % len(files)]
         damaged = copy / source.relative_to(model)
-    damaged.write_bytes(mutate(source.read_bytes(), seed))
+    damaged.write_bytes(mutate(source, seed))
     return copy
 
 

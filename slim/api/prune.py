@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -11,19 +12,24 @@ from typing import Unpack
 
 from slim.analyzer.memory import peak_for_order
 from slim.api.arguments import PathLike, SelectionArguments, selection_from
-from slim.errors import GuardError, InputError
-from slim.formats.open import open_model
+from slim.errors import GuardError, InputError, SlimError
+from slim.formats.open import MODEL_SUFFIXES, open_model
 from slim.graph import Model, Selection
 from slim.samples.load import load_samples, portable
 from slim.samples.records import DataSource, Preprocessing, Samples
+from slim.samples.user_code import file_of
 from slim.system import isolation
 from slim.system.output import check_writable, staged
 from slim.transformer.prune import Simplified, simplify
-from slim.transformer.prune.confirm import Confirmation, UnverifiableError, confirm
+from slim.transformer.prune.confirm import Confirmation, UnverifiableError, blaming_damage, confirm
 from slim.transformer.prune.records import Footprint, Pruned, Step
 
 _MAX_SAMPLES = 16
 _FROZEN_ON_WRITING = ("savedmodel", "keras")
+
+
+class _OutputsChangedError(SlimError):
+    """Drops a written result for another attempt."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,14 @@ def prune(
 def _prune(job: _Job) -> Pruned:
     original = open_model(job.path, job.selection)
     out = job.out or _default_output(original)
-    check_writable(out, original.files)
+    _check_suffix(original, out)
+    data_files = [file_of(job.data)] if isinstance(job.data, str | os.PathLike) else []
+    check_writable(out, [*original.files, *data_files])
+    with blaming_damage(original, job.selection):
+        return _prune_opened(original, out, job)
+
+
+def _prune_opened(original: Model, out: Path, job: _Job) -> Pruned:
     samples = None
     if job.data is not None:
         samples = load_samples(job.data, original.inputs, job.preprocessing, job.selection)
@@ -95,22 +108,25 @@ def _prune(job: _Job) -> Pruned:
         return Pruned(str(job.path), str(out), before, before, 0, (), (), (), (), None, (note,))
 
     write = functools.partial(_write, original, before, samples, out)
+    if not simplified.has_folded_scales:
+        return write(simplified, job)
     try:
-        return write(simplified, replace(job, force=False))
-    except GuardError as error:
-        assert isinstance(error.result, Pruned)
-        if not any(check.failure for check in error.result.checks):
-            if not job.force:
-                raise
-            return write(simplified, job)
-    # Folded scales round differently, which a threshold or a quantizer further on can magnify.
-    result = write(simplify(original, folds_scales=False), job)
+        return write(simplified, job, is_last_attempt=False)
+    except _OutputsChangedError:
+        # Folded scales round differently, which a threshold or a quantizer further on can magnify.
+        result = write(simplify(original, folds_scales=False), job)
     note = "Batch norms and scales were left unfolded, after a first attempt changed the outputs."
     return replace(result, notes=(*result.notes, note))
 
 
 def _write(
-    original: Model, before: Footprint, samples: Samples | None, out: Path, simplified: Simplified, job: _Job
+    original: Model,
+    before: Footprint,
+    samples: Samples | None,
+    out: Path,
+    simplified: Simplified,
+    job: _Job,
+    is_last_attempt: bool = True,
 ) -> Pruned:
     """What is checked is the file itself, read back before it gets its name."""
     with staged(out, original.files) as temporary:
@@ -119,13 +135,16 @@ def _write(
         written = open_model(temporary, replace(job.selection, signature=signature))
         after = _footprint(written)
         checks: tuple[Confirmation, ...] = ()
-        remedy = "--force writes it anyway"
         try:
             checks = tuple(_confirm_signatures(original, written, samples, job.selection))
             failure = next((check.failure for check in checks if check.failure), None)
         except UnverifiableError as error:
             failure = f"the outputs cannot be verified ({error})"
-            remedy = f"give --data or --shape that it runs on, or {remedy}" if error.may_need_data else remedy
+            if not job.force:
+                remedy = "give --data or --shape that it runs on, or " * error.may_need_data
+                raise InputError(_refusal(job, failure, remedy)) from error
+        if checks and failure and not is_last_attempt:
+            raise _OutputsChangedError
         # Past 2 GB, each weight must state the name of its side file, which the user may have made longer.
         if failure is None and after.file_bytes > before.file_bytes and len(written.files) == 1:
             failure = f"the result is {after.file_bytes - before.file_bytes:,} bytes larger"
@@ -143,9 +162,12 @@ def _write(
             notes=(*(samples.notes if samples else ()), *_lost_signatures(original, written)),
         )
         if failure and not job.force:
-            message = f"{job.path}: nothing was written, because {failure}; {remedy}"
-            raise GuardError(message, replace(result, output=None))
+            raise GuardError(_refusal(job, failure), replace(result, output=None))
     return result
+
+
+def _refusal(job: _Job, failure: str, remedy: str = "") -> str:
+    return f"{job.path}: nothing was written, because {failure}; {remedy}--force writes it anyway"
 
 
 def _confirm_signatures(
@@ -163,10 +185,23 @@ def _lost_signatures(original: Model, written: Model) -> Iterator[str]:
         yield f"The result holds {original.signatures[0]} only; choose {' or '.join(lost)} with --signature."
 
 
+def _suffix(model: Model) -> str:
+    return f".{model.format}" if model.format in ("onnx", "tflite") else ".pb"
+
+
 def _default_output(model: Model) -> Path:
-    path = model.path.absolute() if not model.path.name else model.path
-    suffix = f".{model.format}" if model.format in ("onnx", "tflite") else ".pb"
-    return path.with_name(f"{path.name if path.is_dir() else path.stem}.pruned{suffix}")
+    path = model.path if model.path.name else model.path.absolute()
+    if model.format == "savedmodel" and not path.is_dir():
+        path = path.absolute().parent
+    return path.with_name(f"{path.name if path.is_dir() else path.stem}.pruned{_suffix(model)}")
+
+
+def _check_suffix(model: Model, out: Path) -> None:
+    if out.suffix.lower() in set(MODEL_SUFFIXES) - {_suffix(model)}:
+        raise InputError(
+            f"slim prune writes {model.path} as a {_suffix(model)} file and converts nothing; "
+            f"end the output's name in {_suffix(model)}"
+        )
 
 
 def _uncut(model: Model, job: _Job) -> Model:

@@ -11,7 +11,7 @@ from slim.formats.files import map_file, parsing
 from slim.graph import Model, Selection
 
 _HEAD_BYTES = 4096
-_MODEL_SUFFIXES = (".onnx", ".tflite", ".pb", ".pbtxt", ".keras", ".h5")
+MODEL_SUFFIXES = (".onnx", ".tflite", ".pb", ".pbtxt", ".keras", ".h5")
 _WANTED = "give an ONNX, TFLite, frozen TensorFlow, SavedModel or Keras model"
 _PYTORCH = (
     "is a PyTorch checkpoint or another pickle, which slim never loads; "
@@ -71,7 +71,7 @@ def family(path: Path) -> str:
 def _folder_family(path: Path) -> str:
     if (path / "saved_model.pb").is_file() or (path / "saved_model.pbtxt").is_file():
         return "tensorflow"
-    models = sorted(file for file in path.iterdir() if file.suffix.lower() in _MODEL_SUFFIXES)
+    models = sorted(file for file in path.iterdir() if file.suffix.lower() in MODEL_SUFFIXES)
     remedy = f"give a model file, such as {models[0]}" if models else _WANTED
     raise InputError(f"{path} is a folder with no saved_model.pb in it; {remedy}")
 

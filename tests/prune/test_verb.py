@@ -86,18 +86,39 @@ def test_every_signature_survives_and_is_checked(tmp_path):
     assert (open_model(result.output).signatures, result.kernels_removed) == (("encode", "decode"), ("NEG",))
 
 
-@pytest.mark.parametrize(
-    ("op", "settings", "cause"),
-    [("Secret", {"domain": "acme"}, "cannot load"), ("RandomUniformLike", {}, "is random")],
-)
-def test_what_cannot_be_verified_is_written_only_by_force(tmp_path, capsys, op, settings, cause):
+def test_what_cannot_be_verified_is_written_only_by_force(tmp_path, capsys):
     net, x = started()
-    path = ended(net, net.node(op, net.node("Identity", x), **settings)).save(tmp_path / "net.onnx")
-    assert run(["prune", str(path)]) == 1
-    assert cause in capsys.readouterr().err
+    path = ended(net, net.node("Secret", net.node("Identity", x), domain="acme")).save(tmp_path / "net.onnx")
+    assert run(["prune", str(path)]) == 2
+    assert "cannot load" in capsys.readouterr().err
     assert names(tmp_path) == ["net.onnx"]
     result = slim.prune(path, force=True)
-    assert cause in result.failure and ops(onnx.load(result.output).graph) == [op, "Tanh"]
+    assert "cannot load" in result.failure and ops(onnx.load(result.output).graph) == ["Secret", "Tanh"]
+
+
+def test_a_model_that_draws_noise_is_verified_and_stays_random(tmp_path):
+    net, x = started()
+    path = ended(net, net.node("RandomUniformLike", net.node("Identity", x))).save(tmp_path / "net.onnx")
+    draw, _ = onnx.load(slim.prune(path).output).graph.node
+    assert (draw.op_type, list(draw.attribute)) == ("RandomUniformLike", [])
+
+
+def test_a_pass_that_fails_blames_the_model_only_if_the_runtime_does(tmp_path, model, monkeypatch):
+    net, x = started()
+    x = net.node("BatchNormalization", net.node("Conv", x, net.random(4, 4, 1, 1)), net.random(4))
+    with pytest.raises(slim.InputError, match="seems to be damaged"):
+        slim.prune(ended(net, x).save(tmp_path / "damaged.onnx"))
+    monkeypatch.setattr(passes, "remove_dead", lambda view: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        slim.prune(model)
+
+
+def test_the_output_is_neither_the_data_nor_named_like_another_format(model, tmp_path, noise):
+    np.savez(data := tmp_path / "samples.npz", x=noise(2, 4, 4, 4))
+    with pytest.raises(slim.InputError, match="never overwrites"):
+        slim.prune(model, data, data=data)
+    with pytest.raises(slim.InputError, match=r"end the output's name in \.onnx"):
+        slim.prune(model, tmp_path / "net.tflite")
 
 
 def test_a_size_that_is_declared_free_but_is_not_is_found(tmp_path):

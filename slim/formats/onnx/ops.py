@@ -6,6 +6,14 @@ from dataclasses import replace
 from slim.graph import OPAQUE, Kind, OpFacts, ScaleRule
 
 MICROSOFT = "com.microsoft"
+RANDOM_OPS = (
+    "RandomNormal",
+    "RandomUniform",
+    "RandomNormalLike",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
 _FIRST = (0,)
 _MOVES = OpFacts(Kind.OTHER, _FIRST, ScaleRule.SAME)
 """Copies values of its first input to other places."""
@@ -58,8 +66,7 @@ _STANDARD = {
     "QuantizeLinear DynamicQuantizeLinear": OpFacts(Kind.QUANTIZE, _FIRST),
     "DequantizeLinear": OpFacts(Kind.DEQUANTIZE, _FIRST),
     "If Loop Scan SequenceMap": OpFacts(Kind.CONTROL),
-    """RandomNormal RandomUniform RandomNormalLike RandomUniformLike Bernoulli
-    Multinomial""": OpFacts(Kind.STATEFUL),
+    " ".join(RANDOM_OPS): OpFacts(Kind.STATEFUL),
     "Expand Tile DepthToSpace SpaceToDepth GatherElements GatherND Compress ReverseSequence": _MOVES,
     "ConstantOfShape Range OneHot EyeLike HannWindow HammingWindow BlackmanWindow MelWeightMatrix": OpFacts(
         Kind.OTHER, ()
@@ -72,8 +79,8 @@ _STANDARD = {
     "NonMaxSuppression SequenceInsert": OpFacts(Kind.OTHER, (0, 1)),
     """SwiGLU GeGLU BitCast Einsum Attention RotaryEmbedding GridSample TensorScatter SequenceConstruct
     SequenceEmpty SequenceLength ConcatFromSequence Optional OptionalGetElement OptionalHasElement
-    StringConcat StringSplit StringNormalizer RegexFullMatch TfIdfVectorizer ImageDecoder NegativeLogLikelihoodLoss
-    SoftmaxCrossEntropyLoss""": OpFacts(Kind.OTHER),
+    StringConcat StringSplit StringNormalizer RegexFullMatch TfIdfVectorizer ImageDecoder
+    NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss""": OpFacts(Kind.OTHER),
 }
 _MACHINE_LEARNING = {
     """ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer FeatureVectorizer Imputer

@@ -1,6 +1,7 @@
 """Runs a model in ONNX Runtime, which gets the skeleton and maps the weights from where they already are."""
 
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,8 @@ import numpy as np
 
 from slim.errors import InputError, NativeError, SlimError, first_line
 from slim.formats.onnx import tensors
-from slim.formats.onnx.proto import copy_of, pb, walk
+from slim.formats.onnx.ops import RANDOM_OPS
+from slim.formats.onnx.proto import attributes, copy_of, pb, set_attribute, walk
 from slim.formats.onnx.providers import open_session
 from slim.formats.onnx.save import embed
 from slim.formats.onnx.tensors import Payloads
@@ -46,6 +48,7 @@ class OnnxRunner:
         settings.log_severity_level = 4
         # Workers that spin after a run would slow down the session that is timed next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        _seed_random_ops(proto)
         _point_to_files(proto, model.payloads, settings)
         self._lent = _lend_arrays(proto, model.payloads, settings)
         pieces = embed(proto, model.payloads)
@@ -79,6 +82,14 @@ class OnnxRunner:
 def _reason(error: Exception) -> str:
     """ONNX Runtime puts a status code before the cause, and spreads the cause over several lines."""
     return first_line(Exception(" ".join(str(error).split(" : ", 3)[-1].split())))
+
+
+def _seed_random_ops(proto: pb.ModelProto) -> None:
+    """So that a model and its changed copy draw the same numbers: the runtime seeds by position."""
+    for node in (node for graph in walk(proto.graph) for node in graph.node if node.op_type in RANDOM_OPS):
+        if not node.domain and node.output and "seed" not in attributes(node):
+            # The attribute is a float32, which holds whole numbers of up to 24 bits.
+            set_attribute(node, "seed", float(zlib.crc32(node.output[0].encode()) >> 8))
 
 
 def _point_to_files(proto: pb.ModelProto, payloads: Payloads, settings: Any) -> None:

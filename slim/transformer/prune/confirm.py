@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slim.errors import SlimError
+from slim.errors import InputError, SlimError
 from slim.graph import Feeds, Kind, Model, Port, Runner, RunOptions, Selection
 from slim.samples.records import Samples
 from slim.samples.synthetic import synthetic_samples
@@ -87,6 +87,21 @@ def confirm(original: Model, pruned: Model, data: Samples | None, selection: Sel
         accuracy=accuracy,
         failure=failure,
     )
+
+
+@contextlib.contextmanager
+def blaming_damage(model: Model, selection: Selection) -> Iterator[None]:
+    """Goes around code that takes the graph to be valid. If that fails, the runtime says whether it is."""
+    try:
+        yield
+    except (SlimError, OSError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        try:
+            _record_synthetic(model, _load(model)[1], selection)
+        except UnverifiableError as cause:
+            raise InputError(f"{model.path} seems to be damaged: {cause}") from error
+        raise
 
 
 def _load(model: Model) -> tuple[RunOptions, Runner]:

@@ -15,6 +15,7 @@ from slim.transformer.prune.reorder import reorder
 
 # Each pass follows whole chains at once, so real models settle in two or three rounds.
 _MAX_ROUNDS = 8
+_SCALES_FOLDED = "batch norms, scales and shifts folded into layers"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Simplified:
     model: Model
     steps: tuple[tuple[str, int], ...]
     """What was done, and to how many nodes or constants."""
+
+    @property
+    def has_folded_scales(self) -> bool:
+        return _SCALES_FOLDED in dict(self.steps)
 
 
 class _Progress:
@@ -62,7 +67,7 @@ def simplify(model: Model, *, for_quantization: bool = False, folds_scales: bool
         progress.apply("constant nodes folded", partial(fold_constants, progress.model, for_quantization))
         if folds_scales:
             # Before copies are merged, because a layer needs a weight of its own to take a scale.
-            progress.apply("batch norms, scales and shifts folded into layers", fold_scales)
+            progress.apply(_SCALES_FOLDED, fold_scales)
         progress.apply("duplicate constants merged", merge_constants)
         if progress.model is start:
             break

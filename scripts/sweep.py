@@ -40,9 +40,10 @@ def models_in(path: Path) -> Iterator[Path]:
         yield path
 
 
-def random_feeds(model: Path, seeds: range) -> list[dict[str, np.ndarray]]:
+def random_feeds(model: Path, seeds: range) -> list[dict[str, np.ndarray]] | None:
+    """None for a graph of constants, which takes nothing."""
     samples = synthetic_samples(open_model(model), seeds.stop).take(seeds)
-    return [dict(batch.feeds) for batch in samples.batches()]
+    return [dict(batch.feeds) for batch in samples.batches() if batch.feeds] or None
 
 
 def outcome(model: Path, scratch: Path, arguments: argparse.Namespace) -> tuple[str, str]:

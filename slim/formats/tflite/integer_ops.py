@@ -57,6 +57,16 @@ def integer_op(draft: Draft, operator: Operator, bits: int, target: Target) -> O
     return versions.at_least(operator, (versions.INT16 if bits == 16 else versions.INT8)[operator.type])
 
 
+def without_select(draft: Draft, select: Operator) -> Operator:
+    """TFLite Micro cannot choose between int32 tensors, as Keras 3 does with the indices of an embedding."""
+    condition, chosen, other = select.inputs
+    result = select.outputs[0]
+    flags = draft.add(builtin("CAST"), [condition], draft.like(condition, "flags", dtype="int32"))
+    gap = draft.add(builtin("SUB"), [chosen, other], draft.like(result, "gap"), make_options("SubOptions"))
+    step = draft.add(builtin("MUL"), [gap, flags], draft.like(result, "step"), make_options("MulOptions"))
+    return _replaced(select, "ADD", other, step).with_options("AddOptions")
+
+
 def _replaced(operator: Operator, op: str, *inputs: str) -> Operator:
     return Operator(operator.name, builtin(op), inputs, operator.outputs)
 

@@ -9,7 +9,7 @@ import numpy as np
 from slim.formats.tflite import lstm, values, versions
 from slim.formats.tflite.draft import Draft, quantization_for
 from slim.formats.tflite.edit import with_bias, with_constants
-from slim.formats.tflite.integer_ops import integer_op
+from slim.formats.tflite.integer_ops import integer_op, without_select
 from slim.formats.tflite.ops import LAYER_OPERANDS
 from slim.formats.tflite.program import NO_DATA, Operator, Program, StoredTensor, Subgraph, builtin
 from slim.graph import Grid, Kind, Mode, Node, Plan, Quantization, QuantizedWeight, ScaleRule, Target
@@ -179,6 +179,10 @@ class _Lowering(Draft):
         inputs = tuple(map(self._read, operator.inputs, [*forms, "float", "float"]))
         outputs = tuple(name and self._define(name, "float") for name in operator.outputs)
         operator = dataclasses.replace(operator, inputs=inputs, outputs=outputs)
+        if self.target.integer_only and operator.type == "SELECT_V2":
+            chosen, result = self.tensors[inputs[1]], self.tensors[outputs[0]]
+            if result.dtype == "int32" and chosen.shape == result.shape:
+                return without_select(self, operator)
         if operator.name in self.plan.biases:
             bias = np.asarray(self.plan.biases[operator.name], np.float32)
             return with_bias(operator, self.constant(f"{operator.name}/bias", bias))

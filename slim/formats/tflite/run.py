@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,13 @@ def runtime_call(activity: str) -> Iterator[None]:
         with native(activity):
             yield
     except (RuntimeError, ValueError) as error:
-        raise NativeError(f"{activity} failed: {first_line(error)}") from error
+        reason = first_line(error)
+        if missing := re.search(r"unresolved custom op: (\S+?)\.?(\s|$)|\((Flex\w+)\)", str(error)):
+            reason = (
+                f"it has no kernel for the custom op {missing[1] or missing[3]}; "
+                "cut that off with --input or --output"
+            )
+        raise NativeError(f"{activity} failed: {reason}") from error
 
 
 def prepared_shapes(path: Path) -> list[list[tuple[int, ...]]]:

@@ -62,14 +62,15 @@ def test_weights_are_aligned_inside_the_flatbuffer_or_after_it(outside, monkeypa
     np.testing.assert_array_equal(after, before)
 
 
-def test_a_custom_op_is_kept_with_its_options_and_named_when_it_cannot_run():
+@pytest.mark.parametrize("op", ["FlexErf", "my.op"])
+def test_a_custom_op_is_kept_with_its_options_and_named_when_it_cannot_run(op):
     builder = Builder()
-    builder.outputs(builder.op("FlexErf", "y", [builder.input("x", (1, 4))]))
+    builder.outputs(builder.op(op, "y", [builder.input("x", (1, 4))]))
     builder.graph.operators[0].customOptions = np.arange(5, dtype=np.uint8)
     model = opened(builder)
     assert contents(rewritten(model)) == contents(builder.to_bytes())
-    assert [(node.op, node.kind) for node in model.view().nodes] == [("FlexErf", Kind.OPAQUE)]
-    with pytest.raises(NativeError, match="FlexErf"):
+    assert [(node.op, node.kind) for node in model.view().nodes] == [(op, Kind.OPAQUE)]
+    with pytest.raises(NativeError, match=f"custom op {op}; cut"):
         model.runner(RunOptions()).run(random_feeds(model))
 
 

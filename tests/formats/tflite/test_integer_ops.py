@@ -79,6 +79,19 @@ def test_a_table_follows_the_approximation_that_gelu_names():
     assert_close(*lowered(builder, "mcu"), "mcu", 40)
 
 
+def test_negative_indices_wrap_around_in_micro():
+    builder = Builder()
+    ids, (zero, rows) = (
+        builder.input("ids", SHAPE, "int32"),
+        (builder.constant(f"n{n}", n, "int32") for n in (0, 9)),
+    )
+    choices = [builder.op("LESS", "is_negative", [ids, zero], dtype="bool")]
+    choices += [builder.op("ADD", "wrapped", [ids, rows], options=options("Add"), dtype="int32"), ids]
+    operands = [builder.random("table", (9, 4)), builder.op("SELECT_V2", "rows", choices, dtype="int32")]
+    builder.outputs(builder.op("GATHER", "y", operands, (*SHAPE, 4), options("Gather")))
+    assert_close(*lowered(builder, "mcu"), "mcu", 40)
+
+
 def test_an_lstm_that_micro_lacks_is_refused():
     builder = Builder()
     builder.outputs(lstm(builder, builder.input("x", (1, 4, 8)), 8, peepholes=True))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -107,8 +107,6 @@ def _layer(kernels: list[Kernel], nodes: list[Node], microseconds: Sequence[floa
         key=lambda node: (node_macs(node, view) != 0, node.kind not in _MINOR, node.name in anchors),
         default=kernels[0],
     )
-    written = {name for node in nodes for name in node.outputs if name}
-    read = {name for node in nodes for name in node.reads}
     return LayerTime(
         name=main.name,
         op=main.op,
@@ -117,6 +115,19 @@ def _layer(kernels: list[Kernel], nodes: list[Node], microseconds: Sequence[floa
         provider=kernels[-1].provider,
         ms=typical / 1000,
         macs=total(node_macs(node, view) for node in nodes),
-        bytes=total(view.tensors[name].bytes for name in read ^ written) if nodes else None,
+        bytes=_touched_bytes(nodes, view) if nodes else None,
         is_copy=kernels[0].is_copy,
     )
+
+
+def _touched_bytes(nodes: list[Node], view: View) -> int | None:
+    written = {name for node in nodes for name in node.outputs if name}
+    read = {name for node in nodes for name in node.reads}
+    tensors = {name: view.tensors[name] for name in read ^ written}
+    for node in nodes:
+        # A lookup or a slice reads only the values that it hands on.
+        if node.kind in (Kind.GATHER, Kind.SLICE) and len(node.outputs) == 1 and node.inputs[0] in tensors:
+            tensors[node.inputs[0]] = replace(
+                tensors[node.inputs[0]], shape=view.tensors[node.outputs[0]].shape
+            )
+    return total(tensor.bytes for tensor in tensors.values())

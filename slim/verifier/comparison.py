@@ -76,7 +76,11 @@ def compare_models(
         isolation.in_fresh_process(_peak_memory, opener, call[0], threads)
         for opener, call in zip(reopen, calls, strict=False)
     ] or [None, None]
-    notes = [*samples.notes, *sides[1].notes]
+    notes = [
+        *samples.notes,
+        *sides[1].notes,
+        *(note for side in sides for note in side.clipping_notes(feeds)),
+    ]
     runtimes: list[str] = []
     latencies: list[Latency] = []
     timed: list[Callable[[], object]] = []

@@ -3,7 +3,8 @@
 import collections
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from slim.graph import Array, Kind, Model, RunOptions, Tensor, View
 from slim.graph.names import short_name
 from slim.samples.records import Samples
 from slim.system import progress
-from slim.verifier.accuracy import MASKED, decibels
+from slim.verifier.accuracy import LIMIT_DB, MASKED, decibels
 from slim.verifier.channels import by_channel, channel_products
 from slim.verifier.comparison import are_large, side_by_side
 from slim.verifier.outputs import Outputs, real_values
@@ -20,6 +21,7 @@ from slim.verifier.pairing import StandIn, pair_ports, plain_name, rearranged
 MAX_SAMPLES = 16
 _FIT_VALUES = 8  # per channel, below which a fitted factor would explain plain noise
 _RESCALED_DB = 6.0
+_MAGNIFIED_DB = 12.0  # a steeper fall is the node's own doing
 # TensorFlow 1 keeps branches and loops in the main graph, and refuses to fetch what lies inside them.
 # A branch is Switch to Merge; a loop is Enter, Merge, Switch, Exit.
 _NESTING = {"Switch": 1, "RefSwitch": 1, "Merge": -1, "Enter": 2, "RefEnter": 2, "Exit": -2}
@@ -34,7 +36,8 @@ class Divergence:
     input_sqnr_db: float
     """The worst of the nearest compared tensors before it."""
     added_noise: float
-    """The rise of noise energy, as a share of signal energy, from those tensors to this one."""
+    """The rise of noise energy, as a share of signal energy, from there to this tensor, or to where
+    nodes without weights have magnified it most. 0 for such a node."""
     rescaled: bool
     """The second model holds it with other channel scales and undoes them later, so they are left out."""
 
@@ -65,7 +68,9 @@ def rank_layers(
     for reference, candidate in progress.track(pairs, "Comparing layers", len(samples)):
         for name, values in reference.items():
             sums[name].add(values, rearranged(candidate[name], values.shape))
-    return _ranked(first, sums, output_sqnr_db)
+    unpacked = {name for node in second.nodes if node.kind is Kind.DEQUANTIZE for name in node.outputs}
+    rounded = {name for name, twin in twins.items() if twin.quantization or twin.name in unpacked}
+    return _ranked(first, sums, rounded, output_sqnr_db)
 
 
 def _twins(first: View, second: View) -> dict[str, Tensor]:
@@ -166,20 +171,37 @@ class _Sums:
         return best
 
 
-def _ranked(view: View, sums: dict[str, _Sums], output_sqnr_db: float) -> tuple[Divergence, ...]:
-    exact = decibels(1, 0)
-    reached: dict[str, float] = {}
-    found = []
+class _Inherited(NamedTuple):
+    """What a tensor has from the nearest compared tensor before it."""
+
+    sqnr_db: float = LIMIT_DB
+    cause: str | None = None
+    has_passed_layer: bool = False
+
+
+def _ranked(
+    view: View, sums: dict[str, _Sums], rounded: Container[str], output_sqnr_db: float
+) -> tuple[Divergence, ...]:
+    """A ReLU or a softmax can magnify noise several times over, which is held against where it arose."""
+    reached: dict[str, _Inherited] = {}
+    found: dict[str, Divergence] = {}
     for node in view.graph.nodes:
-        read = () if node.kind is Kind.SHAPE else node.reads
-        incoming = min((reached.get(name, exact) for name in read), default=exact)
+        read = [reached[name] for name in node.reads if name in reached and node.kind is not Kind.SHAPE]
+        incoming, cause, _ = min(read, key=lambda source: source.sqnr_db, default=_Inherited())
+        has_layer = node.layer is not None or any(source.has_passed_layer for source in read)
         for name in node.outputs:
-            reached[name] = incoming
-            if name in sums and sums[name].count:
-                sqnr, fitted = sums[name].sqnr_db(), sums[name].fitted_sqnr_db()
-                # A scale that is really wrong shows in the outputs too.
-                rescaled = sqnr < min(fitted, output_sqnr_db) - _RESCALED_DB
-                reached[name] = sqnr = fitted if rescaled else sqnr
-                added = 10 ** (-sqnr / 10) - 10 ** (-incoming / 10)
-                found.append(Divergence(name, node.name, node.op, sqnr, incoming, added, rescaled))
-    return tuple(sorted(found, key=lambda divergence: -divergence.added_noise))
+            reached[name] = _Inherited(incoming, cause, has_layer)
+            if name not in sums or not sums[name].count:
+                continue
+            sqnr, fitted = sums[name].sqnr_db(), sums[name].fitted_sqnr_db()
+            # A scale that is really wrong shows in the outputs too.
+            rescaled = sqnr < min(fitted, output_sqnr_db) - _RESCALED_DB
+            sqnr = fitted if rescaled else sqnr
+            found[name] = Divergence(name, node.name, node.op, sqnr, incoming, 0.0, rescaled)
+            is_rounded = name in rounded and node.kind is not Kind.SOFTMAX
+            is_cause = has_layer or is_rounded or incoming - sqnr > _MAGNIFIED_DB
+            blamed = found[name if is_cause or cause is None else cause]
+            added = 10 ** (-sqnr / 10) - 10 ** (-blamed.input_sqnr_db / 10)
+            found[blamed.tensor] = replace(blamed, added_noise=max(blamed.added_noise, added))
+            reached[name] = _Inherited(sqnr, blamed.tensor)
+    return tuple(sorted(found.values(), key=lambda divergence: -divergence.added_noise))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from slim.samples.ports import describe
 from slim.verifier.outputs import Outputs, real_outputs, real_values, stored_feeds
 
 Dims = Sequence[int | str | None]
+_MUCH_CLIPPING = 0.05
 
 
 def plain_name(name: str) -> str:
@@ -124,6 +125,21 @@ class StandIn:
             {name: x[pick] if x.shape[:1] == (rows,) else x for name, x in fitted.items()} for pick in picks
         )
         return [stored_feeds(self._model.inputs, part) for part in parts]
+
+    def clipping_notes(self, feeds: Feeds) -> Iterator[str]:
+        """Real values beyond an integer input's range, such as unscaled pixels, are lost without a sign."""
+        for name, port in self._inputs.items():
+            is_real = name in feeds and feeds[name].dtype.kind == "f"
+            if is_real and "int" in port.dtype and port.quantization and len(port.quantization.scales) == 1:
+                limits = np.iinfo(port.dtype)
+                low, high = real_values(np.array([limits.min, limits.max]), port.quantization)
+                step = port.quantization.scales[0]
+                share = np.mean((feeds[name] < low - step) | (feeds[name] > high + step))
+                if share > _MUCH_CLIPPING:
+                    yield (
+                        f"{share:.0%} of the first sample lies outside {low:.3g} to {high:.3g}, the range of "
+                        f"{port.name!r} in {self._model.path.name}; check the data's scale."
+                    )
 
     def run(self, runner: Runner, feeds: Feeds) -> Outputs:
         rows, size = self._batches(feeds)

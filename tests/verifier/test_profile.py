@@ -56,6 +56,11 @@ def test_a_layer_lists_what_was_fused_into_it_and_the_bytes_it_touches():
     assert by_name["head"].bytes == 4 * (16 + 16 * 10 + 10 + 10)
 
 
+def test_a_lookup_touches_only_the_rows_that_it_takes():
+    layers = measured(onnx_models.transformer().save(Path("model.onnx")), dims={"seq": 5})[0].breakdown.layers
+    assert next(layer.bytes for layer in layers if layer.name == "embedding") == 5 * (8 + 2 * 32 * 4)
+
+
 def test_a_quantized_graph_is_reported_by_its_layers():
     with np.load(MODELS / "samples.npz") as samples:
         slim.quantize(MODELS / "fashion.onnx", "int8.onnx", data=samples["image"][:32], force=True)

@@ -90,6 +90,9 @@ def test_int8_ports_are_fed_and_read_in_real_values():
     net.outputs(y).save(Path("int8.tflite"))
     found = verified(scaling("float.onnx", 1.0), "int8.tflite", data=ROWS)
     assert found.accuracy.outputs[0].max_error == np.abs(np.rint(ROWS * 16) / 16 - ROWS).max()
+    assert not any("outside" in note for note in found.notes)
+    unscaled = verified("float.onnx", "int8.tflite", data=np.float32([[0] * 24 + [255] * 8]))
+    assert "25% of the first sample lies outside -8.62 to 7.31" in unscaled.notes[-1]
 
 
 def test_channels_first_pairs_with_channels_last():
@@ -126,6 +129,19 @@ def test_layers_rank_the_damaged_one_first(damaged):
     found = verified(changed_mlp("a.onnx", unchanged), changed_mlp("b.onnx", round_coarsely), layers=True)
     assert found.layers[0].node == f"dense{damaged}"
     assert found.layers[0].input_sqnr_db == 200
+
+
+def test_layers_blame_the_cause_and_not_the_softmax_that_magnifies_it():
+    for name, step in (("a.onnx", 1e-9), ("b.onnx", 0.1)):
+        net = Builder()
+        weight = np.rint(net.random(32, 32, scale=0.5) / step) * step
+        x = net.node("MatMul", net.input("x", ["batch", 32]), weight, name="dense")
+        net.output(net.node("Softmax", x), ["batch", 32])
+        net.save(Path(name))
+    cause, softmax = verified("a.onnx", "b.onnx", data=ROWS, layers=True).layers
+    assert softmax.sqnr_db < cause.sqnr_db - 3
+    assert (cause.node, softmax.added_noise) == ("dense", 0)
+    assert cause.added_noise == pytest.approx(10 ** (-softmax.sqnr_db / 10))
 
 
 def test_layers_do_not_blame_channel_scales_that_are_undone():

@@ -23,14 +23,14 @@ def document(result: Verification) -> Document:
 
 
 def _layers(layers: tuple[Divergence, ...]) -> list[Section]:
-    total = sum(max(layer.added_noise, 0) for layer in layers) or 1
+    total = sum(layer.added_noise for layer in layers) or 1
     rows = tuple(
         (
             shortened(layer.node),
             layer.op + " *" * layer.rescaled,
             comparison.decibel_figure(layer.input_sqnr_db),
             comparison.decibel_figure(layer.sqnr_db),
-            figure(max(layer.added_noise, 0) / total, "{:.1%}".format),
+            figure(layer.added_noise / total, "{:.1%}".format),
         )
         for layer in layers
     )

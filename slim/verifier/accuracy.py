@@ -176,7 +176,7 @@ class _OutputTally:
         reference, candidate = (np.atleast_1d(x).astype(wide, copy=False) for x in (reference, candidate))
         if not all(x.min() > -MASKED and x.max() < MASKED for x in (reference, candidate)):
             reference, candidate = self._without_non_finite(reference, candidate)
-        error = candidate - reference
+        error = np.subtract(candidate, reference)
         self._max_error = max(self._max_error, float(error.max()), -float(error.min()))
         # An axis whose length changes holds positions.
         self._channels = [

@@ -72,7 +72,7 @@ def compare_models(
     sides = (StandIn(before, before), StandIn(before, after))
     feeds = next(samples.batches()).feeds
     calls = [side.calls(feeds) for side in sides]
-    peaks = [
+    peaks: list[int | None] = [
         isolation.in_fresh_process(_peak_memory, opener, call[0], threads)
         for opener, call in zip(reopen, calls, strict=False)
     ] or [None, None]
@@ -95,6 +95,7 @@ def compare_models(
         else:
             timed.append(run_once)
         if _has_state(model):
+            del runner, run_once  # two copies of a large model may not fit
             runner = model.runner(RunOptions(threads))
         for batch in samples.batches() if accuracy is None or metric else ():
             yield without_padding(side.run(runner, batch.feeds), batch)
@@ -102,8 +103,7 @@ def compare_models(
     streams = map(outputs, (before, after), sides, calls)
     total = -(-len(samples) // samples.batch_size)
     pairs: Iterable[tuple[Outputs, Outputs]] = (
-        _aligned(*pair)
-        for pair in progress.track(side_by_side(*streams, in_turn=in_turn), "Comparing", total)
+        _aligned(*pair) for pair in progress.track(side_by_side(streams, in_turn), "Comparing", total)
     )
     score = None
     if metric or accuracy:
@@ -145,10 +145,9 @@ def are_large(before: Model, after: Model) -> bool:
     return bytes_on_disk(before) + bytes_on_disk(after) > LARGE_BYTES
 
 
-def side_by_side(
-    first: Iterator[Outputs], second: Iterator[Outputs], in_turn: bool
-) -> Iterator[tuple[Outputs, Outputs]]:
-    """Pairs of batches. `in_turn`, `first` goes to disk and frees its runner before `second` starts."""
+def side_by_side(streams: Iterable[Iterator[Outputs]], in_turn: bool) -> Iterator[tuple[Outputs, Outputs]]:
+    """Pairs of batches. `in_turn`, the first stream goes to disk and frees its runner for the second."""
+    first, second = streams
     if not in_turn:
         yield from zip(first, second, strict=True)
         return

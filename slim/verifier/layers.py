@@ -63,7 +63,7 @@ def rank_layers(
 
     main = _activations(first)
     own = {name: main[_as_read(name, first, main)] for name in twins}
-    pairs = side_by_side(*map(tapped, (before, after), sides, (own, twins)), in_turn=are_large(before, after))
+    pairs = side_by_side(map(tapped, (before, after), sides, (own, twins)), are_large(before, after))
     sums = {name: _Sums() for name in twins}
     for reference, candidate in progress.track(pairs, "Comparing layers", len(samples)):
         for name, values in reference.items():
@@ -105,7 +105,8 @@ def _as_read(tensor: str, view: View, main: Container[str]) -> str:
 
 def _activations(view: View) -> dict[str, Tensor]:
     """The real-valued tensors of the main graph that depend on the inputs' values and always exist."""
-    varying, found = set(view.graph.inputs), {}
+    varying = set(view.graph.inputs)
+    found: dict[str, Tensor] = {}
     depths: dict[str, int] = {}
     for node in view.graph.nodes:
         depth = max((depths.get(name, 0) for name in node.reads), default=0) + _NESTING.get(node.op, 0)

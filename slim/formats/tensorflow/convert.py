@@ -10,17 +10,18 @@ from slim.formats.tensorflow import graphdef
 from slim.formats.tensorflow.ends import inference_value
 from slim.formats.tensorflow.float32 import in_float32
 from slim.formats.tensorflow.model import TensorFlowModel
-from slim.formats.tensorflow.program import MAIN, Body, Program, placeholder, split
+from slim.formats.tensorflow.program import MAIN, VARIABLES, Body, Op, Program, placeholder, split
 from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.safety import check_runnable
 from slim.formats.tensorflow.saved_model import DEFAULT_SIGNATURE
 from slim.formats.tensorflow.shapes import infer
 from slim.formats.tensorflow.static_sizes import with_static_lists, with_static_reshapes
 from slim.formats.tensorflow.tidy import simplified_flow
-from slim.formats.tensorflow.values import attribute, shape_fields
+from slim.formats.tensorflow.values import INT8, attribute, shape_fields
 from slim.formats.tflite.model import TfliteModel, from_bytes
 from slim.graph import Model, Selection, Shape
 from slim.graph.binding import bind
+from slim.graph.names import fresh_name
 from slim.system.isolation import native, scratch_folder
 
 _CUT = "cut the graph with --input or --output"
@@ -43,6 +44,7 @@ def to_tflite(model: Model) -> Model:
         work = {name: _computation(program) for name, program in programs.items()}
         twins = {name: next(first for first in work if work[first] == work[name]) for name in work}
         distinct = {name: programs[name] for name in twins.values()}
+        _refuse_shared_state(distinct, model.path)
         file.write_bytes(_saved_model(distinct).SerializeToString())
         try:
             with native(f"converting {model.path.name} to TFLite"):
@@ -92,14 +94,9 @@ def _prepared(model: TensorFlowModel, shapes: Mapping[str, Shape]) -> Program:
     program = in_float32(simplified_flow(model.program, inline_shared=True))
     main = program.main
     check_runnable(program)
-    if main.effects:
-        state = main.ops[main.effects[0]].inputs[0]
+    if quantized := [op for op in main.ops.values() if _is_integer_layer(op)]:
         raise InputError(
-            f"{model.path} does not convert to TFLite: {state!r} is a table or a changing variable; {_CUT}"
-        )
-    if quantized := [op for op in main.ops.values() if op.type.startswith("Quantized")]:
-        raise InputError(
-            f"{model.path} is already quantized, with ops such as {quantized[0].type} that TFLite does not "
+            f"{model.path} is already quantized, with an integer {quantized[0].type} that TFLite does not "
             "have; start from the float graph"
         )
     named = zip(program.input_names, main.inputs, strict=True)
@@ -109,6 +106,20 @@ def _prepared(model: TensorFlowModel, shapes: Mapping[str, Shape]) -> Program:
     program = program.changed(main, input_names=tuple(ports))
     inference = infer(program, shapes)
     return with_static_lists(with_static_reshapes(program, inference), inference).trimmed()
+
+
+def _refuse_shared_state(programs: Mapping[str, Program], path: Path) -> None:
+    """A signature that only reads a variable holds it as a constant, and would miss another's changes."""
+    for key, program in programs.items() if len(programs) > 1 else ():
+        if variables := [op.name for op in program.main.ops.values() if op.type in VARIABLES]:
+            raise InputError(
+                f"{path} does not convert to TFLite as a whole, since signature {key!r} changes the variable "
+                f"{variables[0]!r}; choose one --signature"
+            )
+
+
+def _is_integer_layer(op: Op) -> bool:
+    return op.type.startswith("Quantized") or ("MatMul" in op.type and op.get("Ta") == INT8)
 
 
 def _computation(program: Program) -> list[object]:
@@ -148,10 +159,12 @@ def _saved_model(programs: Mapping[str, Program]) -> Message:
     saved = message("SavedModel")(saved_model_schema_version=1)
     meta = saved.meta_graphs.add(meta_info_def={"tags": ["serve"]})
     ops, functions = {}, {}
+    effects: list[str] = []
     for number, (key, program) in enumerate(programs.items()):
         main = program.main
         main = main.renamed({name: f"signature_{number}/{name}" for name in main.ops}) if number else main
         ops |= main.ops
+        effects += main.effects
         functions |= program.bodies
         signature = meta.signature_def[key]
         signature.method_name = "tensorflow/serving/predict"
@@ -164,6 +177,10 @@ def _saved_model(programs: Mapping[str, Program]) -> Message:
                 infos[name].name = "{}:{}".format(*split(tensor))
                 infos[name].dtype = program.type_of(main, tensor)
                 infos[name].tensor_shape.CopyFrom(attribute(shape=shape_fields(shape)).shape)
+    if effects:
+        start = fresh_name("setup", set(ops))
+        ops[start] = Op(start, "NoOp", controls=tuple(effects))
+        meta.collection_def["saved_model_main_op"].node_list.value.append(start)
     meta.graph_def.CopyFrom(graphdef.write(program.changed(bodies={**functions, MAIN: Body(ops)})))
     return saved
 

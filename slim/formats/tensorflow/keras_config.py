@@ -16,6 +16,12 @@ _CLASS_MODULES = re.compile(
     rf"{_PACKAGE}(\.(legacy\.)?(layers|models|engine|ops|initializers|regularizers|constraints|dtype_policies"
     r"|mixed_precision|quantizers|optimizers|losses|metrics|backend\.common\.keras_tensor)(\.\w+)*)?"
 )
+APPLICATION_LAYERS = {
+    "LayerScale": "convnext",
+    "StochasticDepth": "convnext",
+    "CustomScaleLayer": "inception_resnet_v2",
+}
+"""Layers of keras.applications that its loader does not know, with their modules."""
 _FUNCTION_MODULES = re.compile(rf"builtins|{_PACKAGE}\.(activations|losses|metrics)(\.\w+)*")
 # These run stored bytecode, call any function by name, or load another model from a path.
 _CODE_CLASSES = re.compile(
@@ -56,7 +62,10 @@ def _code_in(entry: dict[str, Any]) -> str | None:
         _CODE_CLASSES.fullmatch(str(each).rpartition(">")[2]) for each in (kind, entry.get("registered_name"))
     ):
         return f"the {name}, which is Python code"
-    if module is not None and not _CLASS_MODULES.fullmatch(module):
+    is_application = kind in APPLICATION_LAYERS and re.fullmatch(
+        rf"{_PACKAGE}\.applications\.{APPLICATION_LAYERS[kind]}", module or ""
+    )
+    if module is not None and not _CLASS_MODULES.fullmatch(module) and not is_application:
         return f"the custom {name} from module {module!r}"
     if "function" in settings and not _TENSOR_FUNCTIONS.fullmatch(str(settings["function"])):
         return f"the {name}, which calls tf.{settings['function']}"

@@ -12,7 +12,7 @@ from typing import Any
 
 from slim.errors import InputError, first_line
 from slim.formats.tensorflow import saved_model
-from slim.formats.tensorflow.keras_config import REMEDY, check_config
+from slim.formats.tensorflow.keras_config import APPLICATION_LAYERS, REMEDY, check_config
 from slim.formats.tensorflow.program import Program
 from slim.graph.names import fresh_name
 from slim.system.isolation import native, scratch_folder
@@ -27,9 +27,14 @@ def read(path: Path, is_zip: bool) -> Program:
     folder = link.with_name("exported")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     keras = importlib.import_module("tf_keras" if version.startswith(("1.", "2.")) else "keras")
+    layers = {
+        name: getattr(importlib.import_module(f"{keras.__name__}.src.applications.{module}"), name)
+        for name, module in APPLICATION_LAYERS.items()
+    }
     with native(f"loading {path.name} in Keras"), warnings.catch_warnings(action="ignore"):
         try:
-            inputs, outputs = _export(keras.models.load_model(link, compile=False, safe_mode=True), folder)
+            model = keras.models.load_model(link, layers, compile=False, safe_mode=True)
+            inputs, outputs = _export(model, folder)
         except Exception as error:
             # Keras wraps the cause in the config of each enclosing layer.
             causes = re.findall(

@@ -8,11 +8,14 @@ from slim.errors import InputError, NativeError
 from slim.formats.feeds import checked_feed
 from slim.formats.tensorflow import graphdef
 from slim.formats.tensorflow.c_api import NativeGraph, Output, Session, library
-from slim.formats.tensorflow.program import VARIABLES, Program, split
+from slim.formats.tensorflow.program import VARIABLES, Program, identity, split
 from slim.formats.tensorflow.protos import Message, message
 from slim.formats.tensorflow.safety import check_runnable
 from slim.graph import Array, Feeds, Port, RunOptions
+from slim.graph.names import fresh_name
 from slim.system.isolation import native
+
+_CHANNELS_FIRST = (b"NCHW", b"NCDHW")
 
 
 class TensorFlowRunner:
@@ -49,6 +52,12 @@ class TensorFlowRunner:
             inter_op_parallelism_threads=-1,
             device_count={"GPU": 0},
         )
+        ops = (op for body in program.bodies.values() for op in body.ops.values())
+        if any(op.get("data_format") in _CHANNELS_FIRST for op in ops):
+            # Most CPU kernels lack this layout. TensorFlow can change it, but not in an op that is fetched.
+            rewrites = config.graph_options.rewrite_options
+            rewrites.cpu_layout_conversion, rewrites.min_graph_nodes = rewrites.NCHW_TO_NHWC, -1
+            program, fetches = _behind_identities(program, fetches)
         with self._reporting("loading"):
             self._graph = NativeGraph(graphdef.write(program))
             self._session = Session(self._graph, config)
@@ -98,3 +107,13 @@ class TensorFlowRunner:
         except NativeError as error:
             reason = re.sub(r"\{\{(?:function_)?node ([^}]+)\}\}", r"\1", str(error))
             raise NativeError(f"TensorFlow failed {activity} {self._name}: {reason}") from error
+
+
+def _behind_identities(program: Program, fetches: dict[str, str]) -> tuple[Program, dict[str, str]]:
+    main, taken = program.main, set(program.main.ops)
+    ends = {
+        name: identity(fresh_name("fetched", taken), tensor, program.type_of(main, tensor))
+        for name, tensor in fetches.items()
+    }
+    changed = program.changed(main.changed([*main.ops.values(), *ends.values()]))
+    return changed, {name: op.name for name, op in ends.items()}

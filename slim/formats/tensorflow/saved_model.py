@@ -14,6 +14,7 @@ from slim.errors import InputError, NativeError
 from slim.formats.tensorflow import graphdef
 from slim.formats.tensorflow.ends import with_ends
 from slim.formats.tensorflow.freeze import frozen
+from slim.formats.tensorflow.idle import without_idle_variables
 from slim.formats.tensorflow.inline import inlined
 from slim.formats.tensorflow.program import (
     VARIABLES,
@@ -48,6 +49,7 @@ def read(file: Path, *, all_variables: bool = False) -> dict[str, Program]:
         name: simplified_flow(with_ends(program, Selection()), inline_shared=True)
         for name, program in _entries(whole, meta, file).items()
     }
+    entries = without_idle_variables(entries)
     used = {name for program in entries.values() for name in program.main.ops}
     resources = {
         name for name, op in whole.main.ops.items() if op.type in VARIABLES or "HashTable" in op.type

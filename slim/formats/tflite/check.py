@@ -24,6 +24,10 @@ def check_program(program: Program, path: Path) -> None:
         _check_order(subgraph)
     for operator in program.operators():
         _check_operands(operator)
+    for signature in program.signatures:
+        graph = program.subgraphs[signature.subgraph]
+        if not {*signature.inputs.values(), *signature.outputs.values()} <= {*graph.inputs, *graph.outputs}:
+            raise Damaged(f"signature {signature.key!r} names a tensor that is no input or output")
     _check_calls(program)
 
 

@@ -34,7 +34,9 @@ class Draft:
     def like(self, other: str, role: str, **changes: Any) -> str:
         """A new computed tensor that differs from `other` only in `changes`."""
         name = fresh_name(f"{other}/{role}", self.taken)
-        self.tensors[name] = dataclasses.replace(self.tensors[other], name=name, data=NO_DATA, **changes)
+        self.tensors[name] = dataclasses.replace(
+            self.tensors[other], name=name, label=name, data=NO_DATA, **changes
+        )
         return name
 
     def add(self, code: OpCode, inputs: Sequence[str], output: str, options: Options = _NO_OPTIONS) -> str:

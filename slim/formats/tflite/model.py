@@ -141,20 +141,23 @@ class TfliteModel:
 
         A free batch becomes 1. It stays free if the stored shapes, which are those of one sample, will do.
         """
-        graph, shapes = self.program.subgraphs[self.entry.index], self.program.declared_shapes
+        model = self.tidied()
+        graph, shapes = model.program.subgraphs[model.entry.index], model.program.declared_shapes
         free = tuple(name for name in graph.tensors if shapes[name] is None or None in (shapes[name] or ()))
-        reads_sizes = any(op.type == "SHAPE" for op in self.tidied().program.operators())
-        if not free or not (reads_sizes or any(None in (port.dims or ())[1:] for port in self.inputs)):
-            return self
         batched = {port.name for port in self.inputs if port.dims and port.dims[0] is None}
         first = {name: values[:1] if name in batched else values for name, values in feeds.items()}
-        found = self.runner(RunOptions(taps=free)).run(first)
+        found = model.runner(RunOptions(taps=free)).run(first) if free else {}
+        reads_sizes = any(operator.type == "SHAPE" for operator in graph.operators)
+        if not reads_sizes and all(found[name].shape == graph.tensors[name].shape for name in free):
+            return self
         fixed = graph.with_tensors(
             dataclasses.replace(graph.tensors[name], shape=found[name].shape, signature=(), has_rank=True)
             for name in free
         )
-        model = self._with(self.program.with_subgraph(self.entry.index, fixed))
-        return dataclasses.replace(model, selection=Selection(signature=self.selection.signature))
+        program = model.program.with_subgraph(model.entry.index, fixed)
+        return dataclasses.replace(
+            self._with(program), selection=Selection(signature=self.selection.signature)
+        )
 
     def lowered(self, plan: Plan, target: Target) -> "TfliteModel":
         nodes = {node.name: node for node in self._symbolic_view.nodes}

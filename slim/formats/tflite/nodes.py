@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 
-from slim.formats.tflite.ops import ACTIVATION, CLAMPS, FUSED_CLAMPS, LAYER_OPERANDS, OPS, RELU
+from slim.formats.tflite.ops import ACTIVATION, CLAMPS, FUSED_CLAMPS, LAYER_OPERANDS, OPS, RELU, SAME_PADDING
 from slim.formats.tflite.program import Operator
 from slim.graph import OPAQUE, Graph, Kind, Layer, Node, ScaleRule, Tensor
 
@@ -18,7 +18,6 @@ _LAYOUTS = {
     "TRANSPOSE_CONV": "OHWI",
     "CONV_3D_TRANSPOSE": "DHWOI",
 }
-_SAME_PADDING = 0
 _LARGEST_AXIS_LIST = 64
 
 
@@ -91,7 +90,7 @@ def _layer(operator: Operator, tensors: Tensors) -> Layer | None:
         groups=groups,
         strides=tuple(options.get(f"stride{letter}", 1) for letter in spatial),
         dilations=tuple(options.get(f"dilation{letter}Factor", 1) for letter in spatial),
-        pads="same" if options.get("padding") == _SAME_PADDING else (),
+        pads="same" if options.get("padding") == SAME_PADDING else (),
     )
 
 

@@ -10,6 +10,7 @@ RELU = (0.0, math.inf)
 CLAMPS = {"RELU": RELU, "RELU_N1_TO_1": (-1.0, 1.0), "RELU6": (0.0, 6.0), "RELU_0_TO_1": (0.0, 1.0)}
 FUSED_CLAMPS = {1: RELU, 2: CLAMPS["RELU_N1_TO_1"], 3: CLAMPS["RELU6"]}
 """By the schema's ActivationFunctionType."""
+SAME_PADDING = 0
 ACTIVATION = "fusedActivationFunction"
 
 LAYER_OPERANDS = {

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,11 +47,11 @@ def to_file(program: Program) -> Path:
 
 @contextlib.contextmanager
 def runtime_call(activity: str) -> Iterator[None]:
-    """Both runtimes report a refusal as one of two built-in errors."""
+    """Both runtimes report a refusal as a built-in error. Micro also reads the file in Python."""
     try:
         with native(activity):
             yield
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, struct.error) as error:
         reason = first_line(error)
         if missing := re.search(r"unresolved custom op: (\S+?)\.?(\s|$)|\((Flex\w+)\)", str(error)):
             reason = (

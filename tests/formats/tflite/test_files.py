@@ -172,3 +172,10 @@ def test_quantizing_never_imports_tensorflow(tmp_path):
     )
     finished = subprocess.run([sys.executable, "-c", script, path, data], capture_output=True, text=True)
     assert finished.stdout == "['ai_edge_litert']\n", finished.stderr
+
+
+def test_a_signature_that_names_an_inner_tensor_is_refused():
+    builder = tflite_models.mlp().signature("serving_default", ["x"], ["y"])
+    builder.model.signatureDefs[0].outputs[0].tensorIndex = 1
+    with pytest.raises(InputError, match="no input or output"):
+        opened(builder)

@@ -111,3 +111,40 @@ def test_a_scale_folds_into_a_batched_product_and_its_shift_follows():
         "SUB", "y", [x, builder.random("shift", [6])], options=options("Sub", fusedActivationFunction=1)
     )
     check(builder.outputs(y), (2, 3, 8), "BATCH_MATMUL ADD", lambda model: simplify(model).model)
+
+
+def dilated(pads):
+    builder = Builder()
+    x, block = builder.input("x", (None, 6, 6, 2)), builder.constant("block", [2, 2], "int32")
+    side = (6 + sum(pads)) // 2
+    x = builder.op(
+        "SPACE_TO_BATCH_ND",
+        "spread",
+        [x, block, builder.constant("pads", [pads] * 2, "int32")],
+        (None, side, side, 2),
+    )
+    operands = [x, builder.random("weight", (3, 3, 3, 2)), builder.random("bias", [3])]
+    x = builder.op(
+        "CONV_2D",
+        "conv",
+        operands,
+        (None, side - 2, side - 2, 3),
+        options("Conv2D", padding=1, strideH=1, strideW=1),
+    )
+    operands = [x, block, builder.constant("crops", [[0, 0]] * 2, "int32")]
+    return builder.outputs(
+        builder.op("BATCH_TO_SPACE_ND", "y", operands, (None, 2 * side - 4, 2 * side - 4, 3))
+    )
+
+
+@pytest.mark.parametrize(
+    ("pads", "expected"),
+    [([2, 2], "CONV_2D"), ([0, 0], "CONV_2D"), ([4, 0], "SPACE_TO_BATCH_ND CONV_2D BATCH_TO_SPACE_ND")],
+)
+def test_a_convolution_takes_its_dilation_back_if_its_padding_allows(pads, expected):
+    check(dilated(pads), (2, 6, 6, 2), expected)
+
+
+def test_sizes_are_fixed_where_the_stored_ones_are_not_those_of_one_sample():
+    fixed = opened(dilated([4, 0])).with_fixed_sizes({"x": np.ones((2, 6, 6, 2), np.float32)})
+    assert fixed.program.tensors["spread"].shape == (4, 5, 5, 2)

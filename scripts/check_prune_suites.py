@@ -45,15 +45,22 @@ def check(path: Path, entry: dict, feeds_inputs: bool, scratch: Path) -> str:
     except slim.SlimError:
         return "original does not run"
     out = scratch / path.name
+    needs = ""
     try:
-        slim.prune(path, out, **ends)
+        try:
+            slim.prune(path, out, **ends)
+        except slim.InputError:
+            # Some graphs run on no input that can be guessed, such as one that inverts a permutation.
+            names = [port.name for port in open_model(path, Selection(**ends)).inputs]
+            slim.prune(path, out, data=[dict(zip(names, feeds, strict=False))], **ends)
+            needs = ", verified with --data"
     except slim.SlimError as error:
         print(error)
         return "refused"
     if not gives_expected(out, Selection(**ends), feeds, expected):
         return "WRONG"
     growth = out.stat().st_size - path.stat().st_size
-    return "LARGER" if growth > 0 else "kept, smaller" if growth else "kept, same size"
+    return "LARGER" if growth > 0 else f"kept, {'smaller' if growth else 'same size'}{needs}"
 
 
 def main() -> None:

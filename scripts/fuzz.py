@@ -181,7 +181,9 @@ class Worker:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--command", default="analyze", help="{folder} stands for a temporary folder")
+    parser.add_argument(
+        "--command", default="analyze", help="{folder} is a temporary folder, {model} the original"
+    )
     parser.add_argument("--count", type=int, default=1000, help="mutants in all, spread over the models")
     parser.add_argument("--first", type=int, default=0, help="the number of the first mutant")
     parser.add_argument("--seconds", type=float, default=60, help="when to call a run a hang")
@@ -192,7 +194,7 @@ def main() -> int:
     for seed in range(options.first, options.first + options.count):
         model = options.models[seed % len(options.models)]
         with tempfile.TemporaryDirectory() as folder:
-            verb, *rest = (word.format(folder=folder) for word in shlex.split(options.command))
+            verb, *rest = (word.format(folder=folder, model=model) for word in shlex.split(options.command))
             ending = worker.ending([verb, str(write_mutant(model, seed, Path(folder))), *rest])
         if ending not in ENDINGS.values():
             options.keep.mkdir(parents=True, exist_ok=True)

@@ -58,6 +58,10 @@ def header(number: int, length: int) -> bytes:
 
 def field_at(data: Bytes, start: int) -> Field:
     """The field as its tag and length declare it, even if the data ends before it does."""
+    # Most fields are short messages or strings, with one byte each for the tag and the length.
+    tag, length = (data[start], data[start + 1]) if start + 1 < len(data) else (0, 0)
+    if 7 < tag < 0x80 and tag & 7 == DELIMITED and length < 0x80:
+        return Field(tag >> 3, DELIMITED, start, start + 2, start + 2 + length)
     tag, body = read_varint(data, start)
     number, kind = tag >> 3, tag & 7
     if number == 0 or kind not in (VARINT, FIXED64, DELIMITED, FIXED32):

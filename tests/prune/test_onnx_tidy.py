@@ -202,3 +202,12 @@ def test_eight_bit_floats_of_two_kinds_stay_apart(simplified, noise):
         same_bits = np.full(4, 0x44, np.uint8).view(helper.tensor_dtype_to_np_dtype(kind))
         x = net.node("Add", x, net.node("DequantizeLinear", same_bits, 0.01))
     assert ops(simplified(ended(net, x), {"x": noise(4)})).count("Cast") == 3
+
+
+@pytest.mark.parametrize(("op", "is_decided"), [("Add", True), ("Sub", False)])
+def test_a_sum_of_sizes_is_never_pytorchs_minus_one(simplified, noise, op, is_decided):
+    net, x = started(["a", "b"])
+    size = net.node(op, size_of(net, x, 0), size_of(net, x, 1))
+    target = net.node("Where", net.node("Equal", size, [-1]), [1], net.node("Abs", size))
+    net = ended(net, net.node("Expand", net.node("ReduceSum", x), target))
+    assert ("Equal" not in ops(simplified(net, {"x": noise(2, 3)}, {"x": noise(5, 2)}))) == is_decided

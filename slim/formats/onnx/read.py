@@ -1,7 +1,6 @@
 """Reads a model as a small skeleton whose large tensors point into the mapped files."""
 
 import functools
-import itertools
 import mmap
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -19,7 +18,7 @@ from slim.graph import Array, limits
 # Packed float_data and double_data are byte for byte what raw_data would hold.
 _RAW_FIELDS = (tensors.RAW_DATA, 4, 10)
 _VARINT_FIELDS = (5, 7, 11)
-_NODE_FIELD = 1
+_COUNTED_FIELDS = {1: "nodes", 5: "stored tensors"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,13 @@ class Skeleton:
 def read(path: Path) -> Skeleton:
     data = map_file(path)
     payloads: list[Payload] = []
-    nodes = itertools.count(1)
+    counts = dict.fromkeys(_COUNTED_FIELDS, 0)
 
     def is_large(field: wire.Field) -> bool:
-        if field.number == _NODE_FIELD:
-            limits.check_count(path, "nodes", next(nodes), limits.MAX_NODES)
+        if (number := field.number) in counts:
+            counts[number] += 1
+            if counts[number] > limits.MAX_NODES:
+                limits.check_count(path, _COUNTED_FIELDS[number], counts[number], limits.MAX_NODES)
         return field.end - field.body > PAYLOAD_BYTES
 
     def lift(tensor: wire.Field) -> list[bytes]:

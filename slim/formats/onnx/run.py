@@ -1,6 +1,7 @@
 """Runs a model in ONNX Runtime, which gets the skeleton and maps the weights from where they already are."""
 
 import os
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 
 # These repack or copy their weights, so they are as fast on weights that the file does not align.
 _ANY_ALIGNMENT = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "Gather", "Transpose"})
+# The runtime's stock phrases, and the place in its source with the C++ signature, crowd out the cause.
+_NOISE = re.compile(
+    r"Non-zero status code returned while running |Status Message: "
+    r"|\S+\.(cc|h):\d+ ([^(.]*onnxruntime::[^(]*\([^)]*\)( const)?( \[with [^]]*\])? )?"
+)
 
 
 class OnnxRunner:
@@ -81,7 +87,8 @@ class OnnxRunner:
 
 def _reason(error: Exception) -> str:
     """ONNX Runtime puts a status code before the cause, and spreads the cause over several lines."""
-    return first_line(Exception(" ".join(str(error).split(" : ", 3)[-1].split())))
+    text = " ".join(str(error).split(" : ", 3)[-1].split())
+    return first_line(Exception(_NOISE.sub("", text)))
 
 
 def _seed_random_ops(proto: pb.ModelProto) -> None:

@@ -73,6 +73,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Max": lambda *xs: functools.reduce(np.maximum, xs), "Min": lambda *xs: functools.reduce(np.minimum, xs),
 }  # fmt: skip
 EVALUATED_OPS = frozenset({*_MOVES, *_MAKERS, *_ELEMENTWISE, "Split"})
+_SIGNS = {"Add": " + ", "Mul": " * ", "Div": " / "}
+_MAX_FORMULA_LENGTH = 500
 
 
 def is_partial(value: Array) -> bool:
@@ -121,4 +123,8 @@ def _combine(op: str, *entries: Dim) -> object:
         return False if any(isinstance(entry, int) and entry < 0 for entry in entries) else None
     if op in ("Mul", "Div") and entries[1] == 1:
         return entries[0]
+    if op in _SIGNS and all(isinstance(n, str) or (n is not None and n > 0) for n in entries):
+        # The result is a size as well, and equal formulas give equal sizes.
+        formula = f"({_SIGNS[op].join(map(str, entries))})"
+        return formula if len(formula) <= _MAX_FORMULA_LENGTH else None
     return None

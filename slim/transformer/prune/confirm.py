@@ -19,6 +19,8 @@ _MIN_HALF_SQNR_DB = 50.0
 _CHANNEL_ALLOWANCE_DB = 30.0
 _SYNTHETIC_SAMPLES = 2
 _MAX_GUESSED_SIZE = 16
+_MIXED_GUESSES = 32
+_COMMON_SHAPES = ((), (1, 32), (1, 64, 64, 3), (1, 64, 64, 1), (1, 3, 64, 64))
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,23 @@ def _load(model: Model) -> tuple[RunOptions, Runner]:
 
 
 def _sizes_to_try(model: Model, selection: Selection) -> Iterator[Selection]:
-    """The usual sizes; then the small ones found in the model, whose ops may fix a size declared free."""
+    """The usual sizes, and then guesses, because a model's ops may fix a size that it declares free."""
     yield selection
-    free = [port for port in model.inputs if port.dims and not all(isinstance(n, int) for n in port.dims)]
-    if not free or selection.shapes or selection.dims:
+    ports = [port for port in model.inputs if port.default is None]
+    free = [port for port in ports if port.dims and not all(isinstance(n, int) for n in port.dims)]
+    rankless = [port.name for port in ports if port.dims is None]
+    if selection.shapes or selection.dims:
         return
-    found = {size for tensor in model.symbolic_view().tensors.values() for size in tensor.shape or ()}
-    for size in (size for size in range(2, _MAX_GUESSED_SIZE + 1) if size in found):
+    for shape in _COMMON_SHAPES if rankless else ():
+        yield replace(selection, shapes=dict.fromkeys(rankless, shape))
+    # First one size for all inputs, and then one for each.
+    guesses = [[size] * len(free) for size in range(2, _MAX_GUESSED_SIZE + 1)] if free else []
+    if len(free) > 1:
+        guesses += np.random.default_rng(0).integers(1, 7, (_MIXED_GUESSES, len(free))).tolist()
+    for sizes in dict.fromkeys(map(tuple, guesses)):
         shapes = {
-            port.name: tuple(n if isinstance(n, int) else size for n in port.dims or ()) for port in free
+            port.name: tuple(n if isinstance(n, int) else size for n in port.dims or ())
+            for port, size in zip(free, sizes, strict=True)
         }
         yield replace(selection, shapes=shapes)
 

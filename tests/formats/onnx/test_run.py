@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 from onnx import ValueInfoProto
 
-from slim.errors import InputError, NativeError
+from slim.errors import InputError, NativeError, SlimError
 from slim.formats.open import open_model
 from slim.graph import Edits, RunOptions
 from tests.builders.onnx_models import Builder, mlp, transformer
@@ -57,3 +57,10 @@ def test_new_weights_run_beside_mapped_ones_and_are_left_as_they_are(tmp_path):
     before, after = (each.runner(RunOptions()).run(feeds)["y"] for each in (model, changed))
     np.testing.assert_array_equal(after, 2 * before)
     np.testing.assert_array_equal(doubled, 2 * weight)
+
+
+def test_a_failure_names_the_node_and_the_cause_without_the_runtimes_source(tmp_path):
+    net = Builder()
+    net.output(net.node("Reshape", net.input("x", ["n"]), [2, 2], name="square"))
+    with pytest.raises(SlimError, match=r"\(Reshape node. Name:'square' [^:/]*cannot be reshaped"):
+        open_model(net.save(tmp_path / "model.onnx")).runner(RunOptions()).run({"x": np.ones(3, np.float32)})

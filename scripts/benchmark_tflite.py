@@ -3,8 +3,8 @@
     python scripts/benchmark_tflite.py CORPUS_DIR WORK_DIR --peer-python PYTHON [NAME ...]
 
 CORPUS_DIR holds tf-frozen/, mlperf-tiny/ and imagenet/. PYTHON is an interpreter that has
-ai-edge-quantizer. Data, float models and peers' results that are already in WORK_DIR/NAME are used again.
-No tool sees the evaluation samples, and nothing here relies on slim's own measurements.
+ai-edge-quantizer. Data, float models and peers' results that are already in WORK_DIR/NAME are used again,
+with the times that they took then. No tool sees the evaluation samples, and nothing here relies on slim's own measurements.
 """
 
 import argparse
@@ -133,9 +133,14 @@ def summary(scores: dict[str, dict[str, dict]]) -> str:
 
     gains, sizes = np.subtract(*against_peers("SQNR dB", max)), np.divide(*against_peers("Bytes", min))
     latencies = np.divide(*against_peers("Latency ms", min))
+    wall, memory = (
+        max(tools["slim"][column] / tools[PEERS[0]][column] for tools in scores.values())
+        for column in COLUMNS[-2:]
+    )
     return (
         f"slim against the better peer: {gains.mean():+.1f} dB on average and {gains.min():+.1f} at least; "
-        f"{sizes.mean():.3f} of the bytes on average; at most {latencies.max():.2f} of the latency."
+        f"{sizes.mean():.3f} of the bytes on average; at most {latencies.max():.2f} of the latency.\n"
+        f"slim against TensorFlow's converter: at most {wall:.2f} of the time and {memory:.2f} of the memory."
     )
 
 

@@ -148,8 +148,9 @@ def _with_signatures(
         inputs = {name: twin.inputs[name] for name in program.input_names}
         outputs = {name: twin.outputs[name] for name in program.output_names}
         signatures.append(replace(twin, key=key, inputs=inputs, outputs=outputs))
-        ends = {"inputs": tuple(inputs.values()), "outputs": tuple(outputs.values())}
-        subgraphs[twin.subgraph] = replace(subgraphs[twin.subgraph], **ends)
+        subgraphs[twin.subgraph] = replace(
+            subgraphs[twin.subgraph], inputs=tuple(inputs.values()), outputs=tuple(outputs.values())
+        )
     ordered = replace(converted.program, subgraphs=tuple(subgraphs), signatures=tuple(signatures))
     return TfliteModel(converted.path, ordered, converted.selection).to_bytes()
 
@@ -158,7 +159,8 @@ def _saved_model(programs: Mapping[str, Program]) -> Message:
     """One graph that holds each signature's under a prefix of its own."""
     saved = message("SavedModel")(saved_model_schema_version=1)
     meta = saved.meta_graphs.add(meta_info_def={"tags": ["serve"]})
-    ops, functions = {}, {}
+    ops: dict[str, Op] = {}
+    functions: dict[str, Body] = {}
     effects: list[str] = []
     for number, (key, program) in enumerate(programs.items()):
         main = program.main

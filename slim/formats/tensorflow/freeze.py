@@ -87,7 +87,8 @@ class _Freezer:
 
     def _through_functions(self, op: Op, read: list[Op | None]) -> tuple[Op, list[Op | None]]:
         arguments = read[1:] if op.type in BRANCHES else read
-        attrs, results = dict(op.attrs), []
+        attrs = dict(op.attrs)
+        results: list[Op | None] = []
         for key, value in op.attrs.items():
             if value.func.name or value.list.func:
                 attrs[key] = attribute()

@@ -24,7 +24,7 @@ def without_idle_variables(programs: Mapping[str, Program]) -> dict[str, Program
 
 
 def _upkeep(variable: Op, program: Program) -> set[str]:
-    """The variable and all ops that depend on it; none if it matters to an output, a branch or other state."""
+    """The variable and all ops that depend on it; none if an output, a branch or other state does."""
     main, found, pending = program.main, {variable.name}, [variable]
     while pending:
         op = pending.pop()

@@ -132,8 +132,8 @@ class _Lowering(Draft):
         )
         unit = quantization_for(Grid(1.0, 0))
         if name not in self.row_tables:
-            scales = weight.scales.astype(np.float32)
-            self.row_tables[name] = self.constant(name, weight.values, unit), self.constant(name, scales)
+            stored = self.constant(name, weight.values, unit)
+            self.row_tables[name] = stored, self.constant(name, weight.scales.astype(np.float32))
         table, scales = self.row_tables[name]
         picked, rows = (
             self.like(result, "rows", dtype="int8", quantization=unit),
@@ -157,9 +157,9 @@ class _Lowering(Draft):
 
     def _floating(self, operator: Operator) -> Operator:
         if operator.type == "GATHER" and self.nodes[operator.name].axes == (0,):
-            table = self.plan.weights.get(operator.inputs[0])
-            if table is not None and 1 < table.scales.size == len(table.scales) < table.values.size:
-                return self._gathered_rows(operator, table)
+            rows = self.plan.weights.get(operator.inputs[0])
+            if rows is not None and 1 < rows.scales.size == len(rows.scales) < rows.values.size:
+                return self._gathered_rows(operator, rows)
         forms: list[Form] = ["float"] * len(operator.inputs)
         weight = self.plan.weights.get(operator.input(1))
         if self.nodes[operator.name].kind is Kind.SHAPE and not self.graph.tensors[operator.inputs[0]].data:

@@ -117,8 +117,8 @@ class _File:
             signature=signature if -1 in signature and len(signature) == len(shape) else (),
             has_rank=bool(table.scalar(8, "B")),
             data=_pick(self.buffers, buffer, "buffer") if buffer else NO_DATA,
-            quantization=quantization and _quantization(quantization),
-            details=quantization and self._union(quantization, 4, schema.DETAIL_NAMES),
+            quantization=_quantization(quantization) if quantization else None,
+            details=self._union(quantization, 4, schema.DETAIL_NAMES) if quantization else None,
             is_variable=bool(table.scalar(5, "B")),
             sparsity=sparsity and schema.read_generated("SparsityParameters", self.data, sparsity.position),
             variants=tuple(

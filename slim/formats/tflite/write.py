@@ -10,6 +10,7 @@ from slim.formats.tflite.flatbuffer import Chunk, Field, Reference, Writer
 from slim.formats.tflite.program import OpCode, Operator, Program, Signature, StoredTensor, Subgraph
 from slim.formats.tflite.read import PARAMETER_FIELDS
 from slim.formats.tflite.schema import Options
+from slim.graph import Quantization
 
 ALIGNMENT = 16
 _LARGEST_INLINE_BYTES = 2**31 - 2**26
@@ -135,8 +136,8 @@ class _File:
         )
 
     def _quantization(self, tensor: StoredTensor, numbers: Mapping[str, int]) -> Field:
-        quantization, details = tensor.quantization, tensor.details
-        if quantization is None and details is None:
+        quantization, details = tensor.quantization or Quantization((), ()), tensor.details
+        if not quantization.scales and details is None:
             return None
         if details is not None and any(tensor.parameters):
             tensors = (numbers[name] for name in tensor.parameters)
@@ -144,10 +145,10 @@ class _File:
         return self.writer.table(
             None,
             None,
-            quantization and self._vector("f", quantization.scales),
-            quantization and self._vector("q", quantization.zero_points),
+            self._vector("f", quantization.scales),
+            self._vector("q", quantization.zero_points),
             *self._union(details, schema.generated.QuantizationDetails),
-            quantization and _scalar("i", quantization.axis or 0),
+            _scalar("i", quantization.axis or 0),
         )
 
     def _operator(self, operator: Operator, numbers: Mapping[str, int]) -> Reference:

@@ -48,7 +48,7 @@ class Notes:
 class Treemap:
     title: str
     bytes_by_name: tuple[tuple[str, int], ...]
-    """Tensor names, which are nested into modules at "/" and "."."""
+    """Tensor names, which are nested into modules at "/", or at "." if they have none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,10 +40,8 @@ def image_parts(paths: Sequence[Path], port: Port, preprocessing: Preprocessing)
         scale = PRESETS["raw"]._replace(bgr=preprocessing.bgr, crop=preprocessing.crop)
     dtype = np.dtype(np.uint8 if takes_pixels else np.float32)
     crop = f"cut to the central {scale.crop:.1%}" if scale.crop else "used whole"
-    note = (
-        f"Images are {crop} and fed as {'BGR' if scale.bgr else _MODES[geometry.channels]}: "
-        f"(pixel - {_listed(scale.mean)}) / {_listed(scale.std)}."
-    )
+    colours = "grey" if geometry.channels == 1 else "BGR" if scale.bgr else _MODES[geometry.channels]
+    note = f"Images are {crop} and fed as {colours}: (pixel - {_listed(scale.mean)}) / {_listed(scale.std)}."
     parts = []
     for path in paths:
         height, width = _size(path, geometry)

@@ -54,7 +54,7 @@ function treemap(target, { tiles }) {
       {
         type: "treemap",
         branchvalues: "total",
-        maxdepth: tiles.length > 600 ? 3 : 4,
+        maxdepth: tiles.length > 600 ? 3 : 6,
         level,
         ids: tiles.map((_, index) => String(index)),
         parents: tiles.map(([, parent]) => (parent < 0 ? "" : String(parent))),

@@ -28,12 +28,7 @@ def chart_data(chart: Treemap | MemoryChart | LatencyChart) -> dict[str, object]
 
 
 def _treemap(chart: Treemap) -> dict[str, object] | None:
-    # Converters join the names of fused tensors with ";". Each step keeps the separator before it.
-    items = [
-        (re.split(r"(?<=[^/.])(?=[/.])", printable(name).partition(";")[0], maxsplit=_MAX_DEPTH), size)
-        for name, size in chart.bytes_by_name
-        if size > 0
-    ]
+    items = [(_path(name), size) for name, size in chart.bytes_by_name if size > 0]
     tiles: list[tuple[str, int, int]] = [("All", -1, _total(items))]
     pending = [(0, items)]
     for parent, members in pending:
@@ -43,6 +38,12 @@ def _treemap(chart: Treemap) -> dict[str, object] | None:
                 pending.append((len(tiles) - 1, below))
     rows = [(label, parent, size, format_bytes(size)) for label, parent, size in tiles]
     return {"kind": "treemap", "tiles": rows} if items else None
+
+
+def _path(name: str) -> list[str]:
+    """Each step keeps the separator before it. Converters join the names of fused nodes with ";"."""
+    first = printable(name).partition(";")[0]
+    return re.split(r"(?<=[^/])(?=/)" if "/" in first else r"(?<=[^.])(?=\.)", first, maxsplit=_MAX_DEPTH)
 
 
 def _total(items: list[_Item]) -> int:

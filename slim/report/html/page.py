@@ -117,7 +117,9 @@ def _fact(name: str, cell: Cell) -> str:
     cuts = [text.find(mark) for mark in (" (", " at ", ", ")]
     cut = min((at for at in cuts if at > 0), default=len(text) if len(text) <= 20 else 0)
     lead, rest = text[:cut], text[cut:].lstrip(", ")
-    return f"<div><dt>{_text(name)}</dt><dd><b>{_text(lead)}</b> {_text(rest)}</dd></div>"
+    return (
+        f"<div><dt>{_text(name)}</dt><dd><b>{_text(lead)}</b> {_text(rest).replace('/', '/<wbr>')}</dd></div>"
+    )
 
 
 def _narrowed(table: Table) -> tuple[Table, str]:

@@ -21,6 +21,7 @@ from slim.verifier.pairing import StandIn, pair_ports, plain_name, rearranged
 MAX_SAMPLES = 16
 _FIT_VALUES = 8  # per channel, below which a fitted factor would explain plain noise
 _RESCALED_DB = 6.0
+_MILDLY_RESCALED_DB = 1.0
 _MAGNIFIED_DB = 12.0  # a steeper fall is the node's own doing
 # TensorFlow 1 keeps branches and loops in the main graph, and refuses to fetch what lies inside them.
 # A branch is Switch to Merge; a loop is Enter, Merge, Switch, Exit.
@@ -184,6 +185,10 @@ def _ranked(
     view: View, sums: dict[str, _Sums], rounded: Container[str], output_sqnr_db: float
 ) -> tuple[Divergence, ...]:
     """A ReLU or a softmax can magnify noise several times over, which is held against where it arose."""
+    levels = {name: (each.sqnr_db(), each.fitted_sqnr_db()) for name, each in sums.items() if each.count}
+    # A scale that is really wrong shows in the outputs too. Once one is clearly undone, milder ones count.
+    gains = {name: min(fitted, output_sqnr_db) - plain for name, (plain, fitted) in levels.items()}
+    least_gain = _MILDLY_RESCALED_DB if max(gains.values(), default=0) > _RESCALED_DB else _RESCALED_DB
     reached: dict[str, _Inherited] = {}
     found: dict[str, Divergence] = {}
     for node in view.graph.nodes:
@@ -192,12 +197,11 @@ def _ranked(
         has_layer = node.layer is not None or any(source.has_passed_layer for source in read)
         for name in node.outputs:
             reached[name] = _Inherited(incoming, cause, has_layer)
-            if name not in sums or not sums[name].count:
+            if name not in levels:
                 continue
-            sqnr, fitted = sums[name].sqnr_db(), sums[name].fitted_sqnr_db()
-            # A scale that is really wrong shows in the outputs too.
-            rescaled = sqnr < min(fitted, output_sqnr_db) - _RESCALED_DB
-            sqnr = fitted if rescaled else sqnr
+            rescaled = gains[name] > least_gain
+            plain, fitted = levels[name]
+            sqnr = fitted if rescaled else plain
             found[name] = Divergence(name, node.name, node.op, sqnr, incoming, 0.0, rescaled)
             is_rounded = name in rounded and node.kind is not Kind.SOFTMAX
             is_cause = has_layer or is_rounded or incoming - sqnr > _MAGNIFIED_DB

@@ -63,7 +63,7 @@ class OnnxTracer:
         runs = [
             own_times([(kernel(e), e["ts"], e["dur"]) for e in run], inside, between) for run in _runs(events)
         ]
-        notes = [f"The profiler's own {inside:.1f} us, measured on empty kernels, is taken off each kernel."]
+        notes = ["The profiler's own cost, measured on empty kernels, is taken off each kernel."]
         if short_name(self._options.provider or "cpu") == "cpu":
             return Trace(runs, tuple(notes))
         notes.append("A device works in the background, so its layers show the time to queue them.")

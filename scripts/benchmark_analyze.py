@@ -68,24 +68,29 @@ def beside_peers(paths: list[Path], dims: dict[str, int]) -> None:
 
 
 def at_scale() -> None:
+    large = {
+        "ONNX, 1 GB embedded": lambda path: write_layers(path, 15, is_external=False),
+        "ONNX, 5 GB external data": lambda path: write_layers(path, 75, is_external=True),
+        "TFLite, 1 GB": lambda path: tflite_models.mlp([1024] * 240).save(path),
+    }
+    long = {"ONNX": write_residual_chain, "TFLite": lambda path, count: tflite_models.chain(count).save(path)}
     print("| Generated model | slim |\n|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")
-        for label, write in {
-            "ONNX, 1 GB embedded": lambda: write_layers(path, 15, is_external=False),
-            "ONNX, 5 GB external data": lambda: write_layers(path, 75, is_external=True),
-            "TFLite, 1 GB": lambda: tflite_models.mlp([1024] * 240).save(path),
-            "ONNX, 10,000 nodes": lambda: write_residual_chain(path, 10_000),
-            "ONNX, 100,000 nodes": lambda: write_residual_chain(path, 100_000),
-            "TFLite, 10,000 nodes": lambda: tflite_models.chain(10_000).save(path),
-            "TFLite, 100,000 nodes": lambda: tflite_models.chain(100_000).save(path),
-        }.items():
-            write()
-            print(f"| {label} | {cell(analyze(path, repeats=1))} |")
+        for label, write in large.items():
+            write(path)
+            print(f"| {label} | {cell(analyze(path))} |")
+        for label, write in long.items():
+            runs = {}
+            for count in (10_000, 100_000):
+                write(path, count)
+                runs[count] = analyze(path, repeats=1)
+                print(f"| {label}, {count:,} nodes | {cell(runs[count])} |")
+            print(f"| {label}, ratio of those times | {runs[100_000].seconds / runs[10_000].seconds:.1f} |")
 
 
 def write_layers(path: Path, count: int, is_external: bool) -> None:
-    """Matrix products with 67 MB of weights each. The external file is sparse but for each first row."""
+    """Dense layers with 67 MB of weights each. The external file is sparse but for each first row."""
     rng, weights = np.random.default_rng(0), []
     length = 4 * LAYER_WIDTH**2
     with path.with_suffix(".data").open("wb") as side:
@@ -104,8 +109,8 @@ def write_layers(path: Path, count: int, is_external: bool) -> None:
                     weight.external_data.add(key=key, value=str(value))
             else:
                 weight.raw_data = row * LAYER_WIDTH
-            weights.append(weight)
-    nodes = [helper.make_node("MatMul", [f"t{at}", f"w{at}"], [f"t{at + 1}"]) for at in range(count)]
+            weights += [weight, numpy_helper.from_array(np.frombuffer(row, np.float32), f"b{at}")]
+    nodes = [helper.make_node("Gemm", [f"t{at}", f"w{at}", f"b{at}"], [f"t{at + 1}"]) for at in range(count)]
     save(path, nodes, weights, LAYER_WIDTH)
 
 

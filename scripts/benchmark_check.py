@@ -52,6 +52,7 @@ if __name__ == "__main__":
     parser.add_argument("--headroom", nargs="+", type=float, default=[20, -20], help="in percent")
     parser.add_argument("--runs", type=int, default=20)
     arguments = parser.parse_args()
+    print("| Trial | Result |\n|---|---|")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         if arguments.trial == "static":
             static(arguments.models)

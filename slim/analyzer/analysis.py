@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from slim.analyzer import inventory
-from slim.analyzer.compression import gzip_size
+from slim.analyzer.compression import EXACT_UP_TO_BYTES, gzip_size
 from slim.analyzer.cost import model_cost
 from slim.analyzer.execution import fixed_tensors
 from slim.analyzer.findings import findings
@@ -26,6 +26,8 @@ class Request:
     layers: bool = False
     exact: bool = False
     """Read every weight, however large the model."""
+    gzip_effort: int = EXACT_UP_TO_BYTES
+    """How many bytes to compress for an estimate."""
 
 
 def analyze_model(model: Model, request: Request, measured: MicroArena | None = None) -> Analysis:
@@ -38,7 +40,7 @@ def analyze_model(model: Model, request: Request, measured: MicroArena | None = 
     cost, memory = model_cost(view), activation_memory(view)
     needs = footprint(view, memory, request.target, measured)
     types, ops = inventory.by_type(weights), inventory.by_op(view, owned)
-    gzip_bytes, is_estimate = gzip_size(model.files, request.exact)
+    gzip_bytes, is_estimate = gzip_size(model.files, request.exact, request.gzip_effort)
     sizes = {
         "activation_peak_bytes": memory.peak_bytes,
         "arena_bytes": needs.arena_bytes,

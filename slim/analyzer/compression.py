@@ -13,16 +13,16 @@ _READ_BYTES = 1 << 20
 _GZIP_WRAPPER = 16 + zlib.MAX_WBITS
 
 
-def gzip_size(files: Sequence[Path], exact: bool) -> tuple[int, bool]:
-    """The bytes, and whether they were estimated from evenly spaced samples."""
+def gzip_size(files: Sequence[Path], exact: bool, effort: int = EXACT_UP_TO_BYTES) -> tuple[int, bool]:
+    """The bytes, and whether they were estimated from evenly spaced samples of `effort` bytes in all."""
     sizes = [file.stat().st_size for file in files]
-    if exact or sum(sizes) <= EXACT_UP_TO_BYTES:
+    if exact or sum(sizes) <= effort:
         return sum(
             _compressed(_pieces(file, size, _READ_BYTES)) for file, size in zip(files, sizes, strict=True)
         ), False
     estimate = 0.0
     for file, size in zip(files, sizes, strict=True):
-        count = math.ceil(EXACT_UP_TO_BYTES / _SAMPLE_BYTES * size / sum(sizes))
+        count = math.ceil(effort / _SAMPLE_BYTES * size / sum(sizes))
         if samples := list(_pieces(file, size, _SAMPLE_BYTES, count)):
             estimate += _compressed(samples) * size / sum(map(len, samples))
     return round(estimate), True

@@ -9,6 +9,7 @@ from slim.graph import Array, Layer, Tensor
 from slim.numerics.scales import pair_partners
 
 _SMALLEST_DUPLICATE_BYTES = 256
+_NOTABLE_BYTES = 1 << 16
 _CONFIRMED_BYTES = 32 << 20
 _BLOCK_VALUES = 1 << 20
 _SAMPLED_PER_AXIS = 5
@@ -17,8 +18,11 @@ _SAMPLED_LAYER_BYTES = 1 << 16
 
 def duplicates(tensors: Iterable[Tensor], exact: bool) -> tuple[list[list[Tensor]], bool]:
     """Groups with equal or transposed values, and whether any was judged by a sample of its values alone."""
+    readable = [tensor for tensor in tensors if _is_plain(tensor)]
+    # In a large model, small tensors save nothing to speak of, while each look at one maps whole pages.
+    negligible = 0 if exact else min(sum(tensor.bytes or 0 for tensor in readable) >> 10, _NOTABLE_BYTES)
     readable = [
-        tensor for tensor in tensors if _is_plain(tensor) and (tensor.bytes or 0) >= _SMALLEST_DUPLICATE_BYTES
+        tensor for tensor in readable if (tensor.bytes or 0) >= max(negligible, _SMALLEST_DUPLICATE_BYTES)
     ]
     suspects = [group for alike in _groups(readable, _form) for group in _groups(alike, _sample)]
     found, allowance, is_estimate = [], _CONFIRMED_BYTES, False

@@ -18,6 +18,9 @@ from slim.formats.open import needs_isolation, open_model
 from slim.graph import Selection
 from slim.system import isolation, output
 
+_ROUGH_GZIP_BYTES = 1 << 15
+"""No verdict rests on an estimate, so little time goes into one."""
+
 
 def check(
     *models: PathLike,
@@ -105,7 +108,9 @@ def _read_models(project: Config) -> tuple[list[static.Subject], list[Verdict]]:
 
 def _request(model: ConfiguredModel, total: Limits) -> Request:
     needs_gzip = any(limit.quantity == "compressed_size" for limit in (*model.limits.static, *total.static))
-    return Request(model.selection, model.target, layers=True, exact=needs_gzip)
+    return Request(
+        model.selection, model.target, layers=True, exact=needs_gzip, gzip_effort=_ROUGH_GZIP_BYTES
+    )
 
 
 def _analyses(jobs: Sequence[tuple[Path, Request]]) -> list[Analysis | str]:

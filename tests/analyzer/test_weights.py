@@ -50,3 +50,13 @@ def test_gzip_size_is_exact_when_small_or_asked_and_close_otherwise(tmp_path):
     assert gzip_size([small], exact=False) == (small_size, False)
     assert gzip_size([large], exact=True) == (pytest.approx(large_size, rel=0.001), False)
     assert gzip_size([small, large], exact=False) == (pytest.approx(small_size + large_size, rel=0.03), True)
+
+
+def test_small_tensors_of_a_large_model_are_read_only_on_request():
+    arrays = {
+        "table": np.zeros(1 << 20, np.float32),
+        "a": np.ones(64, np.float32),
+        "b": np.ones(64, np.float32),
+    }
+    tensors = [constant(name, values) for name, values in arrays.items()]
+    assert [len(duplicates(tensors, exact)[0]) for exact in (False, True)] == [0, 1]

@@ -58,5 +58,5 @@ def test_small_tensors_of_a_large_model_are_read_only_on_request():
         "a": np.ones(64, np.float32),
         "b": np.ones(64, np.float32),
     }
-    tensors = [constant(name, values) for name, values in arrays.items()]
-    assert [len(duplicates(tensors, exact)[0]) for exact in (False, True)] == [0, 1]
+    assert groups(exact=False, **arrays) == ([], False)
+    assert groups(exact=True, **arrays) == ([["a", "b"]], False)

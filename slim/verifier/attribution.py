@@ -102,16 +102,22 @@ def _layer(kernels: list[Kernel], nodes: list[Node], microseconds: Sequence[floa
     quarter = len(microseconds) // 4
     typical = max(float(np.mean(sorted(microseconds)[quarter : len(microseconds) - quarter])), 0)
     anchors = {name for kernel in kernels for name in kernel.nodes}
+    ops = tuple(kernel.op for kernel in kernels)
     main = max(
         nodes,
-        key=lambda node: (node_macs(node, view) != 0, node.kind not in _MINOR, node.name in anchors),
+        key=lambda node: (
+            node_macs(node, view) != 0,
+            node.op in ops,
+            node.kind not in _MINOR,
+            node.name in anchors,
+        ),
         default=kernels[0],
     )
     return LayerTime(
         name=main.name,
         op=main.op,
         nodes=tuple(node.name for node in nodes),
-        kernels=tuple(kernel.op for kernel in kernels),
+        kernels=ops,
         provider=kernels[-1].provider,
         ms=typical / 1000,
         macs=total(node_macs(node, view) for node in nodes),

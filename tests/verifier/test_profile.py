@@ -61,6 +61,11 @@ def test_a_lookup_touches_only_the_rows_that_it_takes():
     assert next(layer.bytes for layer in layers if layer.name == "embedding") == 5 * (8 + 2 * 32 * 4)
 
 
+def test_a_reshape_is_not_named_after_the_shape_sums_that_it_absorbed():
+    layers = measured(onnx_models.transformer().save(Path("model.onnx")))[0].breakdown.layers
+    assert {layer.op for layer in layers if layer.kernels == ("Reshape",)} == {"Reshape"}
+
+
 def test_a_quantized_graph_is_reported_by_its_layers():
     with np.load(MODELS / "samples.npz") as samples:
         slim.quantize(MODELS / "fashion.onnx", "int8.onnx", data=samples["image"][:32], force=True)

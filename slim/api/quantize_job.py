@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from slim.errors import GuardError, InputError
 from slim.formats.open import open_model
@@ -14,12 +15,17 @@ from slim.samples.synthetic import synthetic_samples
 from slim.samples.user_code import file_of
 from slim.system.output import check_writable, staged
 from slim.transformer.prune import simplify
+from slim.transformer.prune.confirm import blaming_damage
 from slim.transformer.quantize import confirm, holdout, summary
 from slim.transformer.quantize.guard import Guard
-from slim.transformer.quantize.pipeline import Outcome, Request, quantize_model
+from slim.transformer.quantize.pipeline import Outcome, Request, quantize_model, refuse_if_weightless
 from slim.transformer.quantize.records import Quantized
 from slim.transformer.quantize.trials import Bench
 from slim.verifier.metric import MetricSource, load_metric
+from slim.verifier.outputs import stored_feeds
+
+if TYPE_CHECKING:
+    from slim.formats.tflite.model import TfliteModel
 
 _SYNTHETIC_SAMPLES = 8
 _SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "graphdef": ".pb"}
@@ -47,6 +53,11 @@ class Job:
 
     def run(self) -> Quantized:
         original = open_model(self.path, self.selection)
+        refuse_if_weightless(original)
+        with blaming_damage(original, self.selection):
+            return self._quantize(original)
+
+    def _quantize(self, original: Model) -> Quantized:
         out = self.out or self._default_output(original)
         inputs = [*original.files, *filter(None, map(_file_of, (self.data, self.eval_data, self.metric)))]
         check_writable(out, inputs)
@@ -57,6 +68,9 @@ class Job:
             self.bits, base.target(self.target), self.keep_float, self.max_bytes, self.integer_ports
         )
         self._check_request(request, base)
+        if request.target.name == "mcu":
+            feeds = stored_feeds(base.inputs, next(held_out.batches()).feeds)
+            base = cast("TfliteModel", base).with_fixed_sizes(feeds)
         metric = None if self.metric is None else load_metric(self.metric)
         bench = Bench(original, base, held_out, Guard(self.max_drop, self.min_sqnr, metric))
         outcome = quantize_model(simplify(base, for_quantization=True).model, request, calibration, bench)
@@ -111,9 +125,8 @@ class Job:
         if request.all_integer and self.bits == 16:
             raise InputError("an integer-only model cannot be float16; use --int8")
         if self.max_bytes is None and self.bits not in request.target.weight_bits:
-            raise InputError(
-                f"{model.format} on target {request.target.name} has no {_INFIXES[self.bits]} weights; use --int8"
-            )
+            where = f"{model.format} on target {request.target.name}"
+            raise InputError(f"{where} has no {_INFIXES[self.bits]} weights; use --int8")
 
     def _samples(self, model: Model) -> tuple[Samples | None, Samples]:
         """To calibrate on, and to verify with."""

@@ -72,13 +72,16 @@ class QuantizedWeight:
     block_axis: int | None = None
     block_size: int = 0
     """Along `block_axis`, each scale serves this many neighbours; the last block may be short."""
+    input_scales: Array | None = None
+    """A second factor of the same rank, per input channel. Only where `Target.scales_inputs`, and only for
+    a weight that one layer multiplies by in float."""
 
     def dequantize(self) -> Array:
         scales = self.scales
         if self.block_axis is not None:
             blocks = np.arange(self.values.shape[self.block_axis]) // self.block_size
             scales = scales.take(blocks, self.block_axis)
-        return self.values * scales
+        return self.values * scales * (np.float32(1) if self.input_scales is None else self.input_scales)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,11 @@ class InputMap:
 
     scale: Array
     shift: Array | None = None
+
+    @property
+    def bypassed(self) -> Array:
+        """The channels scaled to zero: outliers, which are multiplied in float by `Plan.bypasses` instead."""
+        return np.flatnonzero(self.scale == 0)
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,8 @@ class Plan:
     """New float values of other constants, applied before anything is put on a grid."""
     input_maps: Mapping[str, InputMap] = field(default_factory=dict)
     """By node, for DYNAMIC layers, where `Target.maps_inputs`."""
+    bypasses: Mapping[str, Array] = field(default_factory=dict)
+    """By node: the float weights [channels, out] of its input map's bypassed channels."""
     halves: frozenset[str] = frozenset()
     """Constants stored as float16."""
     integer_ports: bool = False

@@ -36,7 +36,9 @@ class MomentRecorder:
     def add(self, rows: NDArray) -> None:
         """`rows` is [n, groups, fan_in]."""
         self._pending.append(rows)
-        if sum(map(len, self._pending)) >= _ROWS_PER_PRODUCT:
+        count = sum(map(len, self._pending))
+        # A product over few rows costs little more than adding it up, so rows wait for more.
+        if count >= min(_ROWS_PER_PRODUCT, 4 * rows.shape[-1]):
             self._flush()
 
     def _flush(self) -> None:

@@ -1,14 +1,23 @@
-"""The range of an activation grid that gives the least weighted squared error."""
+"""The range of an activation grid that gives the least weighted squared error, on samples yet to come.
+
+Calibration sees few samples, so the best range is often wider than anything seen. Each channel's extremes are
+therefore taken to fall off exponentially, at the rate that its largest ones show.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-_PEAKS = 400
-_CANDIDATES = 20
-_CLIP_WEIGHT = 4.0
-"""A clipped extreme stands for its clipped neighbours too, and their errors all point the same way."""
+from slim.numerics.channels import Channels
+
+_LEVELS = 255
+_TAIL_SHARE = 0.25
+_POOLING = 0.5
+"""A channel's few extremes tell its tail only roughly, so the tensor's other channels count too."""
+_CLIP_WEIGHT = 0.3
+"""Real tails fall off faster than exponential ones."""
+_FACTORS = np.geomspace(2, 1 / 8, 49)
 
 
 @dataclass(frozen=True)
@@ -19,32 +28,126 @@ class Range:
     """Rounding plus clipping: the sum over channels of importance times mean squared error."""
 
 
-def best_range(lows: NDArray, highs: NDArray, importance: NDArray, density: NDArray, count: float) -> Range:
-    """The best 8-bit range, which always holds zero.
+@dataclass(frozen=True)
+class Tail:
+    """One side of a tensor, as magnitudes per channel."""
 
-    `lows` and `highs` are [buckets, channels] extremes of `count` values each. Clipping error is estimated
-    from them alone: at 8 bits the best range cuts off only the rarest values.
+    start: NDArray
+    decay: NDArray
+    """The mean excess of the values beyond `start`."""
+    seen: NDArray
+    bound: float
+    """No value beyond this occurs or matters."""
+    weight: float
+    """The share of values beyond `start`, times how much their errors count."""
+    mean: NDArray
+    deviation: NDArray
+
+    @classmethod
+    def of(cls, channels: Channels, sign: int, bound: float) -> "Tail":
+        peaks = channels.highs if sign > 0 else -channels.lows
+        ordered = np.sort(np.maximum(peaks, 0), axis=0)
+        count = max(round(_TAIL_SHARE * len(peaks)), 1)
+        start, level = ordered[max(len(peaks) - count - 1, 0)], ordered[-count:].mean(axis=0)
+        pooled = (level - start).sum() / (level.sum() + 1e-30)
+        decay = (1 - _POOLING) * (level - start) + _POOLING * pooled * level
+        weight = _CLIP_WEIGHT * count / channels.count
+        return cls(
+            start,
+            decay + 1e-30,
+            ordered[-1],
+            max(sign * bound, 0),
+            weight,
+            sign * channels.mean,
+            np.sqrt(channels.variance) + 1e-30,
+        )
+
+    def reach(self, density: NDArray) -> NDArray:
+        """The best limit for each channel if it had a grid of its own."""
+        odds = 12 * _LEVELS**2 * self.weight * self.decay / ((self.seen + 1e-30) * (density + 1e-4))
+        reach = np.maximum(self.start + self.decay * np.log1p(odds), self.seen)
+        return np.where(self.seen > 0, np.minimum(reach, self.bound), 0)
+
+    def clipping(self, importance: NDArray, gains: NDArray | float, most: float) -> tuple[NDArray, NDArray]:
+        """Candidate limits up to `most` for the gained tensor, and what each would cost."""
+        top = float((self.seen * gains).max())
+        if top <= 0:
+            return np.zeros(1), np.zeros(1)
+        limits = np.minimum(np.append(top, top * _FACTORS), most)
+        cuts = limits[:, None] / gains
+        beyond = np.maximum(cuts - self.start, 0) / self.decay
+        within = np.maximum(self.start - cuts, 0)
+        room = np.minimum(np.maximum(self.bound - np.maximum(cuts, self.start), 0) / self.decay, 50)
+        errors = 2 * self.decay**2 * np.exp(-np.minimum(beyond, 80)) * (1 - np.exp(-room) * (1 + room))
+        growth = np.exp(np.minimum(within / (self.decay + 0.05 * self.start), 20))
+        # Extremes that all stop at a bound hide how many values lie there, but the moments do not.
+        bulk = np.exp(-np.clip((cuts - self.mean) / self.deviation, 0, 80))
+        errors = errors * self.weight + within**2 * np.minimum(
+            self.weight * growth + bulk, max(self.weight, 1)
+        )
+        return limits, errors @ importance
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How far a tensor's channels go, and how much error in each matters."""
+
+    below: Tail
+    above: Tail
+    density: NDArray
+    importance: NDArray
+    clamp: tuple[float, float]
+    """Bounds that stay where they are when the channels are gained."""
+
+    @classmethod
+    def of(
+        cls, channels: Channels, importance: NDArray, clamp: tuple[float, float] | None = None
+    ) -> "Spread":
+        clamp = clamp or (-np.inf, np.inf)
+        low, high = max(channels.bounds[0], clamp[0]), min(channels.bounds[1], clamp[1])
+        below, above = Tail.of(channels, -1, low), Tail.of(channels, 1, high)
+        return cls(below, above, channels.density, importance, clamp)
+
+    def reach(self) -> NDArray:
+        return np.maximum(self.below.reach(self.density), self.above.reach(self.density))
+
+    def best_range(self, gains: NDArray | float = 1.0) -> Range:
+        """The best 8-bit range of the gained tensor, which always holds zero."""
+        sides = ((self.below, -self.clamp[0]), (self.above, self.clamp[1]))
+        (below, below_error), (above, above_error) = (
+            tail.clipping(self.importance, gains, min(max(clamp, 0), tail.bound * np.max(gains)))
+            for tail, clamp in sides
+        )
+        steps = (below[:, None] + above) / _LEVELS
+        rounding = steps**2 / 12 * float(self.importance / gains**2 @ self.density)
+        errors = rounding + below_error[:, None] + above_error
+        row, column = np.unravel_index(errors.argmin(), errors.shape)
+        return Range(-float(below[row]), float(above[column]), float(errors[row, column]))
+
+
+def range_for_values(values: NDArray, found: Range) -> Range:
+    """A range near `found` that suits values which were rounded before, as pixels are.
+
+    A grid that hits their steps loses nothing, while one that falls halfway between them loses most.
     """
-    weights = np.broadcast_to(importance * (_CLIP_WEIGHT / (count * len(lows))), lows.shape).ravel()
-    below, below_error = _clipping_errors(-lows.ravel(), weights)
-    above, above_error = _clipping_errors(highs.ravel(), weights)
-    steps = (below[:, None] + above) / 255
-    errors = steps**2 / 12 * float(importance @ density) + below_error[:, None] + above_error
-    row, column = np.unravel_index(errors.argmin(), errors.shape)
-    return Range(-float(below[row]), float(above[column]), float(errors[row, column]))
+    ranges = [(found.low * factor, found.high * factor) for factor in (1, 1.015, 1.03)]
+    levels = np.unique(np.append(values, 0))
+    if 2 < len(levels) <= _LEVELS + 1:
+        span = levels[-1] - levels[0]
+        step = span / round(span / np.diff(levels).min())
+        spare = _LEVELS - round(span / step)
+        low = levels[0] - step * (spare // 2 if levels[0] < 0 else 0)
+        ranges += [(low, low + _LEVELS * step)] if spare >= 0 else []
 
+    def error(bounds: tuple[float, float]) -> float:
+        scale, _ = affine_grid(*bounds)
+        return float(np.square(values - scale * np.rint(values / scale)).mean())
 
-def _clipping_errors(peaks: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Candidate limits for one side, widest first, and what each would cost."""
-    if peaks.max() <= 0:
-        return np.zeros(1), np.zeros(1)
-    if len(peaks) > _PEAKS:
-        largest = np.argpartition(peaks, -_PEAKS)[-_PEAKS:]
-        peaks, weights = peaks[largest], weights[largest]
-    top = peaks.max()
-    # Below the median peak, a bucket would lose many values, which one extreme cannot stand for.
-    limits = top * np.linspace(1, max(np.median(peaks) / top, 0.1), _CANDIDATES)
-    return limits, np.maximum(peaks - limits[:, None], 0) ** 2 @ weights
+    errors = list(map(error, ranges))
+    best = int(np.argmin(errors))
+    if errors[best] >= 0.8 * errors[0]:
+        return found
+    return Range(*map(float, ranges[best]), found.error * errors[best] / errors[0])
 
 
 def affine_grid(low: float, high: float) -> tuple[float, int]:

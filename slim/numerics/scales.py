@@ -69,7 +69,7 @@ def block_scales(matrix: NDArray, block_size: int, importance: NDArray | None = 
         best, least = np.where(error < least, scales, best), np.minimum(error, least)
     # Scales that float16 holds exactly can be stored in half the bytes.
     halves = np.clip(best[..., 0], 2**-24, 65504).astype(np.float16).astype(np.float32)
-    return halves if 1e-4 < np.median(best) and best.max() < 65504 else best[..., 0]
+    return halves if np.median(best) > 1e-4 and best.max() < 65504 else best[..., 0]
 
 
 def bias_floor(bias: NDArray, input_scale: float, output_scale: float) -> NDArray:

@@ -48,6 +48,9 @@ class _Link:
 
 
 _parent: _Link | None = None
+_calls: list[tuple[float, bytes]] = []
+"""The native calls in progress on all threads. The parent watches the oldest."""
+_calls_lock = threading.Lock()
 
 
 def isolated(
@@ -90,11 +93,16 @@ def native(activity: str) -> Iterator[None]:
     if _parent is None:
         yield
         return
-    _ACTIVITY.pack_into(_parent.activity, 0, time.monotonic(), activity.encode(errors="replace"))
+    call = (time.monotonic(), activity.encode(errors="replace"))
+    with _calls_lock:
+        _calls.append(call)
+        _ACTIVITY.pack_into(_parent.activity, 0, *min(_calls))
     try:
         yield
     finally:
-        _ACTIVITY.pack_into(_parent.activity, 0, 0, b"")
+        with _calls_lock:
+            _calls.remove(call)
+            _ACTIVITY.pack_into(_parent.activity, 0, *min(_calls, default=(0, b"")))
 
 
 def scratch_folder() -> Path:

@@ -31,7 +31,14 @@ def lower_dynamic(draft: Draft, plan: Plan, nodes: Sequence[Node], weights: Stor
             emit(draft, "Cast", sums, to=pb.TensorProto.FLOAT),
             emit(draft, "Mul", scale, weights.channel_scales(layer.weight)),
         ]
-        draft.add_node("Mul", factors, [before_bias(draft, node, biases[node.name])])
+        result = node.outputs[0]
+        if input_map is not None and node.name in plan.bypasses:
+            channels = draft.add_constant("i", input_map.bypassed)
+            outliers = emit(draft, "Gather", layer.input, channels, axis=-1)
+            exact = emit(draft, "MatMul", outliers, draft.add_constant("w", plan.bypasses[node.name]))
+            result = draft.unique("t")
+            draft.add_node("Add", [result, exact], node.outputs)
+        draft.add_node("Mul", factors, [before_bias(draft, result, biases[node.name], draft.graph)])
 
 
 def _mapped(draft: Draft, name: str, input_map: InputMap | None) -> str:

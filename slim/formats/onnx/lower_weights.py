@@ -24,12 +24,12 @@ def emit(draft: Draft, op: str, *inputs: str, **options: Any) -> str:
     return draft.add_node(op, inputs, [draft.unique("t")], **options).output[0]
 
 
-def before_bias(draft: Draft, node: Node, bias: Sequence[str]) -> str:
+def before_bias(draft: Draft, result: str, bias: Sequence[str], graph: pb.GraphProto) -> str:
     """The tensor that a replacement for a layer's product must write, given the layer's bias if any."""
     if not any(bias):
-        return node.outputs[0]
+        return result
     product = draft.unique("t")
-    draft.add_node("Add", [product, *bias], node.outputs, graph=draft.graph_of_tensor(node.outputs[0]))
+    draft.add_node("Add", [product, *bias], [result], graph=graph)
     return product
 
 
@@ -99,7 +99,10 @@ class StoredWeights:
         """A layer of a model trained with quantization, whose input is on a grid already."""
         source = self._view.producers.get(node.layer.input) if node.layer else None
         is_float32 = self._view.tensors[name].dtype == "float32"
-        is_fusable = name in self._plan.weights and is_float32 and self._draft.opset >= 13
+        weight = self._plan.weights.get(name)
+        is_fusable = (
+            weight is not None and weight.input_scales is None and is_float32 and self._draft.opset >= 13
+        )
         return source is not None and source.kind is Kind.DEQUANTIZE and is_fusable
 
     def _widen(self, name: str) -> str:
@@ -111,6 +114,8 @@ class StoredWeights:
         draft, wanted = self._draft, _FLOAT_TYPES[self._view.tensors[name].dtype]
         if scales is not None:
             factors = [emit(draft, "Cast", stored, to=pb.TensorProto.FLOAT, graph=graph), scales]
+            if (columns := self._plan.weights[name].input_scales) is not None:
+                factors = [emit(draft, "Mul", *factors, graph=graph), draft.add_constant("s", columns)]
             stored = result if wanted == pb.TensorProto.FLOAT else draft.unique("t")
             draft.add_node("Mul", factors, [stored], graph=graph)
         if stored != result:
@@ -143,13 +148,9 @@ class StoredWeights:
         stored[0] = emit(draft, "Reshape", stored[0], blocked)
         for product in products:
             self._replaced.append(product.name)
-            result = before_bias(draft, product, draft.node(product.name).input[2:])
-            options |= {
-                "K": inputs,
-                "N": outputs,
-                "accuracy_level": _INT8_COMPUTE,
-                "graph": draft.graph_of_node(product.name),
-            }
+            graph = draft.graph_of_node(product.name)
+            result = before_bias(draft, product.outputs[0], draft.node(product.name).input[2:], graph)
+            options |= {"K": inputs, "N": outputs, "accuracy_level": _INT8_COMPUTE, "graph": graph}
             draft.add_node("MatMulNBits", [product.inputs[0], *stored], [result], **options)
 
 

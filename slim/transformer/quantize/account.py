@@ -69,11 +69,13 @@ def _why_float(node: Node, outcome: Outcome, request: Request) -> str:
     if using:
         is_faster = any(map(search.is_faster, using))
         return "as fast in float, and more accurate" if is_faster else "no faster on integers"
+    if node.name in outcome.idle:
+        return "no faster on integers"
     if node.op not in request.target.static_ops | request.target.dynamic_ops:
         return "no integer kernel on this target"
     if not outcome.is_calibrated:
         return "integer compute needs --data"
-    return "integers would cost more accuracy or conversions than they save"
+    return "too little work to pay for its conversions"
 
 
 def _untouched(outcome: Outcome) -> Iterator[Decision]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from slim.graph import Array, Kind, Node, View
+from slim.graph import Kind, Node, View
 from slim.numerics.channels import Channels
 
 Bounds = tuple[float, float]
@@ -23,13 +23,11 @@ def without_useless_extremes(view: View, channels: Mapping[str, Channels]) -> di
             known = needed.get(name, (np.inf, -np.inf))
             needed[name] = (min(low, known[0]), max(high, known[1]))
 
-    def clipped(name: str, extremes: Array) -> Array:
-        return np.clip(extremes, *needed.get(name, _UNBOUNDED))
+    def bounded(found: Channels, bounds: Bounds) -> Channels:
+        lows, highs = np.clip(found.lows, *bounds), np.clip(found.highs, *bounds)
+        return dataclasses.replace(found, lows=lows, highs=highs, bounds=bounds)
 
-    return {
-        name: dataclasses.replace(found, lows=clipped(name, found.lows), highs=clipped(name, found.highs))
-        for name, found in channels.items()
-    }
+    return {name: bounded(found, needed.get(name, _UNBOUNDED)) for name, found in channels.items()}
 
 
 def _needed_by(
@@ -44,7 +42,7 @@ def _needed_by(
         return low, high
     if node.kind is Kind.SOFTMAX and name in channels:
         last_axis = len(view.tensors[name].shape or ()) - 1
-        if node.axes == (last_axis,) and (low, high) == _UNBOUNDED:
+        if node.axes == (last_axis,) and (low, high) == _UNBOUNDED and channels[name].lowest_peak < np.inf:
             return channels[name].lowest_peak - _SOFTMAX_DEPTH, np.inf
     if node.kind is Kind.ADD:
         other = channels.get(node.inputs[name == node.inputs[0]])

@@ -1,23 +1,30 @@
 """One pass over the calibration samples, keeping only statistics of a fixed size."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import threadpoolctl
 
-from slim.graph import Kind, Model, RunOptions, View
+from slim.analyzer.cost import node_macs
+from slim.graph import Array, Kind, Model, RunOptions, View
 from slim.numerics.channels import ChannelRecorder, Channels
 from slim.numerics.moments import MomentRecorder, Moments
-from slim.samples.records import Samples
+from slim.samples.records import Batch, Samples
 from slim.system import progress
+from slim.system.threads import one_ahead
 from slim.transformer.quantize.weights import Weight
+from slim.verifier import host
+from slim.verifier.outputs import stored_feeds
 
 _BLOCK_SIZES = (1152, 768, 512, 256, 128, 64, 32)
 _LEAST_MOMENT_BYTES = 128 << 20
 _ROWS_PER_INPUT = 6
 _ROWS = (1024, 6144)
 _DEPTHWISE_ROWS = 384
+_MACS_PER_THREAD = 400_000_000
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -46,32 +53,49 @@ def calibrate(
     weights: Collection[Weight],
     axes: Mapping[str, int | None],
     samples: Samples,
-    threads: int,
 ) -> Calibration:
-    """Statistics of the tensors in `axes` (name to channel axis), and of the inputs of the weights' layers."""
+    """Statistics of the tensors in `axes` (name to channel axis), and of the weights' inputs."""
     softmax_inputs = {node.inputs[0] for node in view.graph.nodes if node.kind is Kind.SOFTMAX}
-    recorders = {name: ChannelRecorder(axis, name in softmax_inputs) for name, axis in axes.items()}
+    recorders = {
+        name: ChannelRecorder(axis, name in softmax_inputs, name in view.graph.inputs)
+        for name, axis in axes.items()
+    }
     samplers, sampler_of = _row_samplers(view, weights, len(samples))
     ports = {port.tensor: port.name for port in (*view.inputs, *view.outputs)}
     wanted = [*recorders, *(sampler.weight.layer.input for sampler in samplers if sampler.weight.layer)]
     taps = tuple(name for name in dict.fromkeys(wanted) if name not in ports)
-    runner = model.runner(RunOptions(threads=threads, taps=taps))
     rng = np.random.default_rng(0)
-    for index, batch in enumerate(progress.track(samples.batches(), "Calibrating", len(samples))):
-        values = {**batch.feeds, **runner.run(batch.feeds)}
+    batches = _tapped(model, view, taps, samples)
+    for index, (count, values) in enumerate(progress.track(batches, "Calibrating", len(samples))):
         for name, recorder in recorders.items():
             recorder.add(values[ports.get(name, name)])
         for sampler in samplers:
             layer = sampler.weight.layer
             if layer is not None and index % sampler.stride == 0:
                 x = values[ports.get(layer.input, layer.input)]
-                sampler.recorder.add(layer.unfold(x, sampler.weight.shape, sampler.rows * batch.count, rng))
-        del values
-    del runner
+                sampler.recorder.add(layer.unfold(x, sampler.weight.shape, sampler.rows * count, rng))
+        values.clear()
     channels = {name: found for name, recorder in recorders.items() if (found := recorder.finish())}
     finished = [sampler.recorder.finish() for sampler in samplers]
     moments = {name: moment for name, at in sampler_of.items() if (moment := finished[at])}
     return Calibration(channels, moments)
+
+
+def _tapped(
+    model: Model, view: View, taps: tuple[str, ...], samples: Samples
+) -> Iterator[tuple[int, dict[str, Array]]]:
+    """Each batch's number of samples, and its tensors."""
+    macs = sum(node_macs(node, view) or 0 for node in view.graph.nodes)
+    threads = max(min(macs // _MACS_PER_THREAD, host.cpu_count(), _MOST_THREADS), 1)
+    runner = model.runner(RunOptions(threads=threads, taps=taps))
+
+    def run(batch: Batch) -> tuple[int, dict[str, Array]]:
+        results = runner.run(stored_feeds(model.inputs, batch.feeds))
+        return batch.count, batch.feeds | results
+
+    # The statistics use the cores that the runtime leaves, so more threads would only wait for each other.
+    with threadpoolctl.threadpool_limits(max(host.cpu_count() // 2, 1), "blas"):
+        yield from one_ahead(run, samples.batches())
 
 
 def _row_samplers(

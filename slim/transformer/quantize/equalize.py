@@ -7,13 +7,13 @@ import numpy as np
 
 from slim.graph import Array, View
 from slim.numerics.channels import Channels
-from slim.numerics.ranges import Range, best_range, typical_reach
+from slim.numerics.ranges import Range, Spread
 from slim.transformer.quantize.groups import ChannelGroup
 from slim.transformer.quantize.sensitivity import active_importance, sampled_rows
 from slim.transformer.quantize.weights import Weight
 
-# (exponent, floor): gain = (reach + floor * median reach) ** -exponent
-_STRENGTHS = ((0.0, 0.0), (0.3, 0.05), (0.55, 0.05), (0.8, 0.05), (1.0, 0.05), (1.0, 0.4))
+_STRENGTHS = ((0.0, 1.0), (0.4, 0.3), (0.7, 0.3), (1.0, 0.3))
+"""How far to level the channels, and the share of error to accept for headroom."""
 _MOST_GAIN = 1e3
 _SAMPLED_ROWS = 48
 _UNCOMPENSATED_SHARE = 0.3
@@ -45,7 +45,8 @@ class RoundingCost:
 
     def at(self, gains: Array) -> float:
         gains = gains.reshape(self.input_power.shape)
-        steps = (self.peaks / gains[:, None].astype(np.float32)).max(axis=-1).astype(float) / 100
+        divisors = np.where(gains == 0, np.inf, gains).astype(np.float32)
+        steps = (self.peaks / divisors[:, None]).max(axis=-1).astype(float) / 100
         power = (self.input_power * gains**2).sum(axis=-1, keepdims=True)
         return _UNCOMPENSATED_SHARE * float((steps**2 / 12 * power * self.row_importance).sum())
 
@@ -58,44 +59,37 @@ def equalize(
     importance: Mapping[str, Array],
 ) -> Equalization | None:
     """The gains of least estimated error for the group's tensors that are in `gridded`."""
-    members = {name: channels[name] for name in group.axes if name in gridded and name in channels}
+    names = [name for name in group.axes if name in gridded and name in channels]
+    if not (group.is_free and names and importance.keys() >= set(names)):
+        return None
+    members = {name: spread_of(name, view, channels, importance) for name in names}
     bounds = _gain_bounds(group, view, channels)
-    if not (group.is_free and members and bounds is not None) or not members.keys() <= importance.keys():
+    reaches = [spread.reach() for spread in members.values()]
+    tops = [reach.max() + 1e-30 for reach in reaches]
+    # Both as if each tensor's widest channel reached 1.
+    reach = np.sqrt(np.mean([np.square(each / top) for each, top in zip(reaches, tops, strict=True)], axis=0))
+    weight = sum(s.importance * s.density * top**2 for s, top in zip(members.values(), tops, strict=True))
+    mean_cost = float(np.mean(weight * reach**2))
+    if bounds is None or not mean_cost > 0:
         return None
-    typical, held_out = typical_reach(_joint_reach(members))
-    if not typical.any():
-        return None
-    median = np.median(typical[typical > 1e-20]) if (typical > 1e-20).any() else 1.0
     costs = [cost for weight in group.readers if (cost := _rounding_cost(weight, channels, importance))]
     best, least = None, np.inf
-    for exponent, floor in _STRENGTHS:
-        top = typical.max() + floor * median
-        gains, new_gains = (
-            np.clip((top / (reach + floor * median + 1e-30)) ** exponent, 1, bounds)
-            for reach in (typical, held_out)
-        )
-        ranges = {
-            name: tensor_range(found, importance[name], gains, new_gains) for name, found in members.items()
-        }
+    for exponent, slack in _STRENGTHS:
+        # A channel that matters little gains nothing from a fine grid, so it keeps room for surprises.
+        wanted = np.sqrt(reach**2 + slack * mean_cost / (weight + 1e-9 * np.mean(weight)))
+        gains = np.clip((reach.max() / wanted) ** exponent, 1, bounds)
+        ranges = {name: spread.best_range(gains) for name, spread in members.items()}
         error = sum(found.error for found in ranges.values()) + sum(cost.at(gains) for cost in costs)
         if error < least:
             best, least = Equalization(group, gains, ranges), error
     return best
 
 
-def tensor_range(
-    channels: Channels, importance: Array, gains: Array | float = 1.0, new_gains: Array | float = 1.0
-) -> Range:
-    """`new_gains` [buckets, channels] are the gains as they would be had each bucket not been seen."""
-    lows, highs = channels.lows * new_gains, channels.highs * new_gains
-    return best_range(lows, highs, importance / gains**2, channels.density, channels.per_bucket)
-
-
-def _joint_reach(members: Mapping[str, Channels]) -> Array:
-    """[buckets, channels]: how far each channel goes relative to its tensor, averaged over the tensors."""
-    reaches = [np.maximum(found.highs, -found.lows) for found in members.values()]
-    buckets = min(map(len, reaches))
-    return np.sqrt(np.mean([np.square(reach[:buckets] / (reach.max() + 1e-30)) for reach in reaches], axis=0))
+def spread_of(
+    name: str, view: View, channels: Mapping[str, Channels], importance: Mapping[str, Array]
+) -> Spread:
+    found, producer = channels[name], view.producers.get(name)
+    return Spread.of(found, importance.get(name, np.zeros(len(found.mean))), producer and producer.clamp)
 
 
 def _gain_bounds(group: ChannelGroup, view: View, channels: Mapping[str, Channels]) -> Array | None:
@@ -108,9 +102,9 @@ def _gain_bounds(group: ChannelGroup, view: View, channels: Mapping[str, Channel
                 continue
             if name not in channels or (limit > 0) != bool(side):
                 return None
-            extremes = channels[name].highs if side else channels[name].lows
-            used = np.maximum((extremes / limit).max(axis=0), 1 / _MOST_GAIN)
-            bounds = np.minimum(bounds, np.maximum(1 / used, 1))
+            spread = spread_of(name, view, channels, {})
+            used = (spread.above if side else spread.below).reach(spread.density) / abs(limit)
+            bounds = np.minimum(bounds, 1 / np.clip(used, 1 / _MOST_GAIN, 1))
     return bounds
 
 

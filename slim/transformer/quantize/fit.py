@@ -12,7 +12,7 @@ from slim.transformer.quantize.weights import Weight
 
 BLOCK_SIZE = 32
 _CHUNK_ELEMENTS = 1 << 22
-_LEAST_DAMPING = 0.002
+_LEAST_DAMPING = 0.01
 _SHARED_DAMPING = 0.3
 """Compensation trades a larger plain error for a smaller one in one layer; other readers get the larger."""
 _ERROR_ROWS = 32
@@ -24,8 +24,10 @@ class FitOptions:
     pair_limit: int | None = None
     per_tensor: bool = False
     corrects_bias: bool = False
+    lowest: int = -127
+    """Integer kernels may assume a symmetric range; a weight that is only stored can keep a -128."""
     input_gains: Array | None = None
-    """Per input channel: the layer's input will arrive multiplied by these."""
+    """Per input channel: the layer's input will arrive multiplied by these. Zero drops the channel."""
     least_scales: Array | None = None
     """[groups, out, 1]."""
 
@@ -48,6 +50,7 @@ def fit_weight(weight: Weight, moments: Moments | None, options: FitOptions) -> 
     gains = np.ones((groups, fan_in), np.float32)
     if options.input_gains is not None:
         gains = np.repeat(options.input_gains.astype(np.float32), weight.taps).reshape(groups, fan_in)
+    divisors = np.where(gains == 0, np.float32(np.inf), gains)
     is_depthwise = groups > 1 and fan_in == weight.taps
     limits = Limits(-8, 7) if options.bits == 4 else Limits(-127, 127)
     if options.pair_limit and not is_depthwise:
@@ -58,9 +61,9 @@ def fit_weight(weight: Weight, moments: Moments | None, options: FitOptions) -> 
 
     # Chunks of rows keep the copies small; compensation repeats its factorization, so its chunks are larger.
     rows = out if options.per_tensor else max(_CHUNK_ELEMENTS * (4 if moments else 1) // (groups * fan_in), 1)
-    values, all_scales, corrections, error = np.empty(matrix.shape, np.int8), [], [], 0.0
+    values, all_scales, corrections, error = np.empty_like(matrix, np.int8), [], [], 0.0
     for first in range(0, out, rows):
-        part = np.divide(matrix[:, first : first + rows], gains[:, None], dtype=np.float32, order="C")
+        part = np.divide(matrix[:, first : first + rows], divisors[:, None], dtype=np.float32, order="C")
         least = None if options.least_scales is None else options.least_scales[:, first : first + rows]
         exact = lattice_scales(part) if options.bits == 8 and limits.partners is None else None
         scales = _scales(part, covariances, limits, options) if exact is None else exact
@@ -70,7 +73,7 @@ def fit_weight(weight: Weight, moments: Moments | None, options: FitOptions) -> 
         if covariances and exact is None:
             rounded = round_compensated(part, steps, covariances, damping, limits)
         else:
-            rounded = round_nearest(part / steps, limits)
+            rounded = round_nearest(part / steps, limits if exact is None else Limits(options.lowest, 127))
         values[:, first : first + rows] = rounded
         lost = part - values[:, first : first + rows] * steps
         corrections.append(np.einsum("gof,gf->go", lost, mean))

@@ -18,6 +18,9 @@ _LEAST_CHANNEL_DB = 10.0
 _PROBABILITY_ALLOWANCE_DB = 8.0
 """Softmax magnifies errors, so probabilities show less SQNR than logits of the same quality."""
 _AMPLE_CHANNEL_DB = 23.0
+_AMPLE_DB = 22.0
+_AMPLE_ENTRY_DB = 14.0
+_LONG_VECTOR = 256
 _AMPLE_SYNTHETIC_DB = 30.0
 _BEYOND_DOUBT_DB = 30.0
 _RIVALS = 4
@@ -54,7 +57,7 @@ def judge(
     """Both sets of outputs are read more than once."""
     feeds = (batch.feeds for batch in samples.batches())
     accuracy = compare(reference, candidate, samples.labels, feeds)
-    failures = list(accuracy.problems)
+    failures = list(accuracy.broken if guard.metric else accuracy.problems)
     max_drop = DEFAULT_MAX_DROP if guard.max_drop is None else guard.max_drop
     score = None
     if guard.metric is not None:
@@ -79,10 +82,12 @@ def judge(
                     failures.append(
                         f"output {output.name!r} loses about {drop:.1f} points, over {max_drop:g}"
                     )
-        if not output.is_discrete:
+        if not (output.is_discrete or output.is_resized):
             has_own_judge = guard.metric is not None or (guard.max_drop is not None and drop is not None)
-            failures += _signal_failures(output, guard.min_sqnr, are_probabilities, has_own_judge)
-            has_margin &= _has_margin(output, is_classifier, samples.synthetic, max_drop)
+            failures += _signal_failures(
+                output, guard.min_sqnr, are_probabilities and not samples.synthetic, has_own_judge
+            )
+            has_margin &= _has_margin(output, first, is_classifier, samples.synthetic, max_drop)
     is_users_own = guard != Guard()
     has_margin = not failures and (has_margin or is_users_own)
     return Verdict(accuracy, max(drops, default=None), score, tuple(failures), has_margin)
@@ -101,11 +106,18 @@ def _signal_failures(
         yield f"channel {output.worst_channel} of output {output.name!r} reaches {reached}"
 
 
-def _has_margin(output: OutputAccuracy, is_classifier: bool, is_synthetic: bool, max_drop: float) -> bool:
+def _has_margin(
+    output: OutputAccuracy, example: Array, is_classifier: bool, is_synthetic: bool, max_drop: float
+) -> bool:
     if is_synthetic:
         return output.worst_channel_sqnr_db >= _AMPLE_SYNTHETIC_DB
     if output.perplexity is not None:
         return output.perplexity.after <= output.perplexity.before * (1 + max_drop / 200)
+    # In a long vector, such as an embedding or logits, no single channel is a result of its own.
+    if example.ndim > 1 and example.shape[-1] >= _LONG_VECTOR and output.channel_axis == example.ndim - 1:
+        return is_classifier or (
+            output.sqnr_db >= _AMPLE_DB and output.worst_channel_sqnr_db >= _AMPLE_ENTRY_DB
+        )
     return is_classifier or output.worst_channel_sqnr_db >= _AMPLE_CHANNEL_DB
 
 
@@ -138,7 +150,7 @@ def expected_losses(reference: Array, candidate: Array, axis: int | None) -> Arr
     """Per decision, the chance of a right answer that noise of this size costs a calibrated classifier.
 
     Counting flipped decisions needs thousands of samples to resolve one point. But if margins m between two
-    classes are spread evenly near 0, noise d on them costs d**2 / 8 per unit of their density, and every
+    classes are spread evenly near 0, noise d on them costs d**2 / 4 per unit of their density, and every
     sample with p1 * p2 > 0 helps to estimate both.
     """
     axis = -1 if axis is None else axis
@@ -155,4 +167,4 @@ def expected_losses(reference: Array, candidate: Array, axis: int | None) -> Arr
     shares /= shares.sum(axis=1, keepdims=True)
     noise = np.nan_to_num((after[:, :1] - after[:, 1:]) - (before[:, :1] - before[:, 1:]))
     density = shares[:, :1] * shares[:, 1:] / (shares[:, :1] + shares[:, 1:])
-    return np.minimum((density * noise**2).sum(axis=1) / 8, 1)
+    return np.minimum((density * noise**2).sum(axis=1) / 4, 1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import fnmatch
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,11 +13,14 @@ from slim.transformer.quantize import search
 from slim.transformer.quantize.calibrate import NOT_CALIBRATED, calibrate
 from slim.transformer.quantize.groups import find_groups
 from slim.transformer.quantize.planner import Planner, Recipe
-from slim.transformer.quantize.recipes import Freedom, find_freedom, integer_recipes
+from slim.transformer.quantize.recipes import Freedom, fastest_recipe, find_freedom, integer_recipes
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.trials import Bench, Trial
 from slim.transformer.quantize.weights import Weight, find_weights
 from slim.transformer.quantize.widths import Width, widths_of
+
+_SURELY_FASTER = 60
+"""Multiply-accumulates per value written, from which int8 kernels win on any CPU."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Outcome:
     """Weights kept by request."""
     widths: Mapping[str, list[Width]]
     is_calibrated: bool
+    idle: frozenset[str]
+    """Nodes that were timed on integers, and gained nothing."""
     trials: tuple[Trial, ...]
     best: Trial
     refusals: tuple[str, ...]
@@ -65,6 +69,9 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
     elif request.bits != 8 or request.max_bytes is not None:
         freedom = dataclasses.replace(freedom, static=frozenset(), dynamic=frozenset())
 
+    idle = _idle_static_nodes(model, freedom, bench)
+    freedom = dataclasses.replace(freedom, static=frozenset()) if idle else freedom
+
     planner = _calibrated_planner(model, freedom, calibration if request.bits != 16 else None)
     influence = planner.influence()
     widths = {
@@ -80,9 +87,8 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
             refusals.append(f"{recipe.label}: {error}")
             return None
 
-    errors = planner.activation_errors()
-    recipes = integer_recipes(freedom, widths, errors)
-    trials = search.try_integer_recipes(recipes, attempt, target, freedom.integer_share)
+    recipes = integer_recipes(freedom, widths, planner)
+    trials = search.try_integer_recipes(recipes, attempt, target, freedom.integer_share, request.all_integer)
     if request.max_bytes is not None and not request.all_integer:
         other_bytes = model.stored_bytes() - sum(weight.bytes for weight in weights.values())
         trials = search.try_within_size(widths, attempt, other_bytes, request.max_bytes)
@@ -101,10 +107,30 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
         frozenset(found) - weights.keys(),
         widths,
         calibration is not None,
+        idle,
         tuple(trials),
         best,
         tuple(refusals),
     )
+
+
+def _idle_static_nodes(model: Model, freedom: Freedom, bench: Bench) -> frozenset[str]:
+    """The static region, if a rough version of it is no faster than float, and so not worth calibrating."""
+    region = freedom.region(freedom.static)
+    if freedom.all_integer or not freedom.target.timed_on_host or not region:
+        return frozenset()
+    if freedom.macs_per_element(region) > _SURELY_FASTER:
+        return frozenset()
+    view, weights, target = freedom.view, freedom.weights, freedom.target
+    found = calibrate(model, view, (), dict.fromkeys(freedom.gridded), bench.samples.take([0]))
+    widths = {name: widths_of(weight, 8, target, 1.0) for name, weight in weights.items()}
+    plan, _ = Planner(view, weights, (), found, target, ()).plan(fastest_recipe(freedom, widths))
+    try:
+        return (
+            frozenset() if search.is_worth_rounding(bench.speedup_of(model.lowered(plan, target))) else region
+        )
+    except NativeError:
+        return frozenset()  # the real trial will report it
 
 
 def _calibrated_planner(model: Model, freedom: Freedom, samples: Samples | None) -> Planner:
@@ -113,16 +139,17 @@ def _calibrated_planner(model: Model, freedom: Freedom, samples: Samples | None)
     calibration = NOT_CALIBRATED
     if samples is not None:
         axes = {name: axis for group in groups for name, axis in group.axes.items()}
-        wanted = [*gridded, *freedom.observed]
-        calibration = calibrate(
-            model,
-            view,
-            weights.values(),
-            {name: axes.get(name) for name in wanted},
-            samples,
-            min(os.cpu_count() or 1, 8),
-        )
+        wanted = {name: axes.get(name) for name in (*gridded, *freedom.observed)}
+        calibration = calibrate(model, view, weights.values(), wanted, samples)
     return Planner(view, weights, groups, calibration, freedom.target, gridded)
+
+
+def refuse_if_weightless(model: Model) -> None:
+    """Needs no samples and no runtime, which such a model may well defeat."""
+    view = model.symbolic_view()
+    floats = (t for t in view.tensors.values() if t.constant and t.is_float and (t.size or 0) > 1)
+    if next(floats, None) is None and any(t.quantization for t in view.tensors.values()):
+        raise InputError(_why_nothing_to_do(model, view, False))
 
 
 def _kept_nodes(view: View, patterns: Sequence[str]) -> frozenset[str]:

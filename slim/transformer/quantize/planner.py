@@ -8,18 +8,19 @@ from functools import cached_property
 import numpy as np
 
 from slim.graph import Array, Grid, InputMap, Kind, Mode, Node, Plan, QuantizedWeight, Target, View
-from slim.numerics.ranges import Range
+from slim.numerics.ranges import Range, affine_grid, range_for_values
 from slim.numerics.scales import bias_floor
 from slim.system import progress
+from slim.transformer.quantize.balance import balancing_gains
 from slim.transformer.quantize.bounds import without_useless_extremes
 from slim.transformer.quantize.calibrate import Calibration
-from slim.transformer.quantize.equalize import Equalization, equalize, tensor_range
+from slim.transformer.quantize.equalize import Equalization, equalize, spread_of
 from slim.transformer.quantize.fit import BLOCK_SIZE, Fit, FitOptions, fit_weight
 from slim.transformer.quantize.grids import assign_grids
 from slim.transformer.quantize.groups import ChannelGroup, has_constant_bias
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.sensitivity import active_importance, find_importance, input_importance
-from slim.transformer.quantize.smooth import smooth
+from slim.transformer.quantize.smooth import Smoothing, choose_smoothings, smoothings
 from slim.transformer.quantize.weights import Weight
 
 
@@ -31,6 +32,8 @@ class Recipe:
     static: frozenset[str] = frozenset()
     dynamic: frozenset[str] = frozenset()
     wide: frozenset[str] = frozenset()
+    smoothing: float = 0.0
+    """The time that dynamic layers may spend on input maps, as a share of their own."""
     integer_ports: bool = False
 
 
@@ -46,6 +49,7 @@ class _Changes:
     constants: dict[str, Array] = field(default_factory=dict)
     biases: dict[str, Array] = field(default_factory=dict)
     input_maps: dict[str, InputMap] = field(default_factory=dict)
+    bypasses: dict[str, Array] = field(default_factory=dict)
 
 
 class Planner:
@@ -67,7 +71,7 @@ class Planner:
         self._observed = calibration.channels
         self._groups, self._gridded = groups, gridded
         self._fits: dict[tuple[object, ...], Fit] = {}
-        self._maps: dict[str, InputMap | None] = {}
+        self._smoothings: dict[tuple[str, ...], list[Smoothing]] = {}
         self._ranges: dict[str, Range] = {}
 
     @cached_property
@@ -116,6 +120,9 @@ class Planner:
         self._apply_equalization(narrow, recipe, changes)
         self._apply_smoothing(recipe, changes)
         grids = assign_grids(narrow, self.view, self.target, 8, lambda name: self._span(name, changes, 8))
+        for name in (*self.view.graph.inputs, *self.view.graph.outputs) if recipe.integer_ports else ():
+            if name not in grids and self.view.tensors[name].is_float:
+                grids[name] = Grid(*affine_grid(*self._span(name, changes, 8)))
         wide_grids = assign_grids(
             wide, self.view, self.target, 16, lambda name: self._span(name, changes, 16)
         )
@@ -143,6 +150,7 @@ class Planner:
             biases=changes.biases,
             constants=changes.constants,
             input_maps=changes.input_maps,
+            bypasses=changes.bypasses,
             halves=frozenset(halves),
             integer_ports=recipe.integer_ports,
         )
@@ -162,22 +170,38 @@ class Planner:
                 values = self._load(name)
                 changes.constants[name] = values * gains.reshape(-1, *[1] * (values.ndim - axis - 1))
 
-    def _apply_smoothing(self, recipe: Recipe, changes: _Changes) -> None:
+    def smoothed(self, dynamic: Collection[str], share: float) -> list[tuple[list[Weight], Smoothing]]:
+        """The weights that read each input of a dynamic layer, and the map that the input gets."""
         by_input: dict[str, list[Weight]] = {}
-        for weight in self.weights.values() if self.target.maps_inputs else ():
-            if weight.node and weight.layer and weight.is_private and weight.node.name in recipe.dynamic:
-                by_input.setdefault(weight.layer.input, []).append(weight)
+        for weight in self.weights.values():
+            if weight.node and weight.layer and weight.node.name in dynamic:
+                source = self._observed.get(weight.layer.input)
+                if source is not None and len(source.mean) > 1:
+                    by_input.setdefault(weight.layer.input, []).append(weight)
+        options = {}
         for name, weights in by_input.items():
-            source = self._observed.get(name)
-            if source is None or name in changes.tensor_gains or len(source.mean) == 1:
-                continue
-            if name not in self._maps:
-                self._maps[name] = smooth(weights, source, all(map(self._has_bias, weights)))
-            found = self._maps[name]
-            for weight in weights:
-                if found is not None and weight.node is not None:
-                    changes.input_maps[weight.node.name] = found
-                    changes.input_gains[weight.name] = found.scale
+            key = tuple(weight.name for weight in weights)
+            if key not in self._smoothings:
+                found = smoothings(weights, self._observed[name], all(map(self._has_bias, weights)))
+                may_map = self.target.maps_inputs and all(weight.is_private for weight in weights)
+                self._smoothings[key] = found if may_map else found[:1]
+            options[name] = self._smoothings[key]
+        work = sum(weight.size for weights in by_input.values() for weight in weights)
+        return [(by_input[name], each) for name, each in choose_smoothings(options, share * work).items()]
+
+    def _apply_smoothing(self, recipe: Recipe, changes: _Changes) -> None:
+        for weights, smoothing in self.smoothed(recipe.dynamic, recipe.smoothing):
+            found = smoothing.map
+            for weight in weights if found is not None else ():
+                assert weight.node is not None and found is not None
+                if weight.name in changes.input_gains:  # equalized already
+                    continue
+                changes.input_maps[weight.node.name] = found
+                changes.input_gains[weight.name] = found.scale
+                if len(found.bypassed):
+                    columns = weight.matrix()[0][:, found.bypassed].T
+                    gains = changes.output_gains.get(weight.name, 1)
+                    changes.bypasses[weight.node.name] = (columns * gains).astype(np.float32, order="C")
 
     def _span(self, name: str, changes: _Changes, bits: int) -> tuple[float, float]:
         if self.view.is_constant(name):
@@ -195,8 +219,9 @@ class Planner:
 
     def _plain_range(self, name: str) -> Range:
         if name not in self._ranges:
-            found = self.channels[name]
-            self._ranges[name] = tensor_range(found, self.importance.get(name, np.zeros(len(found.mean))))
+            found = spread_of(name, self.view, self.channels, self.importance).best_range()
+            is_input = name in self.view.graph.inputs
+            self._ranges[name] = range_for_values(self.channels[name].values, found) if is_input else found
         return self._ranges[name]
 
     def _quantize(
@@ -206,12 +231,23 @@ class Planner:
             node for node in weight.readers if node.name in recipe.static or node.name in recipe.dynamic
         ]
         gains = changes.output_gains.get(weight.name, np.ones(1))
+        bits, input_gains = recipe.bits[weight.name], changes.input_gains.get(weight.name)
+        balance = None
+        if (
+            self.target.scales_inputs
+            and bits == 8
+            and weight.is_private
+            and not integer
+            and not weight.was_rounded()
+        ):
+            balance = balancing_gains(weight, self.moments.get(weight.name))
         options = FitOptions(
-            bits=recipe.bits[weight.name],
+            bits=bits,
+            lowest=-127 if integer else -128,
             pair_limit=self.target.pair_limit if integer else None,
             per_tensor=any(node.op in self.target.per_tensor_ops for node in integer),
             corrects_bias=self._has_bias(weight),
-            input_gains=changes.input_gains.get(weight.name),
+            input_gains=input_gains if balance is None else balance,
         )
         fit = self._fit(weight, options)
         floor = np.zeros(1)
@@ -234,10 +270,12 @@ class Planner:
             if len(gains) == 1 and gains[0] == 1
             else fit.scales * gains.reshape(len(fit.scales), -1, 1)
         )
-        block_size = BLOCK_SIZE if options.bits == 4 else 0
-        return weight.stored(
-            fit.values, scales.astype(np.float32), options.bits, block_size
-        ), fit.relative_error
+        stored = weight.stored(fit.values, scales.astype(np.float32), bits, BLOCK_SIZE if bits == 4 else 0)
+        if balance is not None and weight.layer is not None:
+            columns = balance if input_gains is None else (balance / input_gains).astype(np.float32)
+            shape = [-1 if letter == "I" else 1 for letter in weight.layer.layout]
+            stored = dataclasses.replace(stored, input_scales=columns.reshape(shape))
+        return stored, fit.relative_error
 
     def _fit(self, weight: Weight, options: FitOptions) -> Fit:
         gains = None if options.input_gains is None else options.input_gains.tobytes()

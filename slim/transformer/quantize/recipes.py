@@ -1,12 +1,12 @@
 """The few recipes worth trying on a model, from the fastest to the most careful."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slim.analyzer.cost import node_macs
 from slim.graph import Kind, Node, Target, View
 from slim.transformer.quantize.grids import is_fused_away
-from slim.transformer.quantize.planner import Recipe
+from slim.transformer.quantize.planner import Planner, Recipe
 from slim.transformer.quantize.regions import (
     can_be_dynamic,
     can_be_static,
@@ -17,8 +17,12 @@ from slim.transformer.quantize.regions import (
 from slim.transformer.quantize.weights import Weight
 from slim.transformer.quantize.widths import Width, allocate, smallest_bytes
 
-SPARE_SHARES = {4: (0.0, 0.1, 0.25, 0.5), 8: (0.06, 0.2, 0.5), 16: (0.0,)}
-"""By narrowest width: bytes for wider weights, as a share of the smallest model's: the default first, then more until it passes."""
+SPARE_SHARES = {4: (0.0, 0.1, 0.25, 0.5), 8: (0.045, 0.2, 0.5), 16: (0.0,)}
+"""By narrowest width: bytes for wider weights, as a share of the smallest model's, in the order tried."""
+_SMOOTHING = (0.03, 0.25)
+_SMALLEST_DYNAMIC = 4096
+"""A smaller matrix is multiplied in float as quickly as its input is quantized."""
+_MINOR_SHARE = 0.15
 _ERROR_LEFT = (0.5, 0.2, 0.05)
 """Each more careful recipe takes out the worst layers until this share of the estimated error is left."""
 
@@ -69,11 +73,19 @@ class Freedom:
         return eligible if self.all_integer else worthwhile_region(self.view, eligible, self.target)
 
     def integer_share(self, recipe: Recipe) -> float:
-        """The share of all multiply-accumulates that run on 8-bit integers."""
-        macs = {node.name: node_macs(node, self.view) or 0 for node in self.view.graph.nodes}
-        return sum(macs.get(name, 0) for name in (recipe.static - recipe.wide) | recipe.dynamic) / (
-            sum(macs.values()) or 1
-        )
+        """The share of multiply-accumulates that run on 8-bit integers, less the time spent on smoothing."""
+        return _share(self.view, (recipe.static - recipe.wide) | recipe.dynamic) * (1 - recipe.smoothing)
+
+    def macs_per_element(self, nodes: Collection[str]) -> float:
+        """How much arithmetic the nodes do for each value that they write."""
+        chosen = [node for node in self.view.graph.nodes if node.name in nodes]
+        elements = sum(self.view.tensors[node.outputs[0]].size or 0 for node in chosen)
+        return sum(node_macs(node, self.view) or 0 for node in chosen) / (elements or 1)
+
+
+def _share(view: View, nodes: Collection[str]) -> float:
+    macs = {node.name: node_macs(node, view) or 0 for node in view.graph.nodes}
+    return sum(macs.get(name, 0) for name in nodes) / (sum(macs.values()) or 1)
 
 
 def find_freedom(
@@ -85,51 +97,76 @@ def find_freedom(
     all_integer: bool,
 ) -> Freedom:
     nodes = [node for node in view.graph.nodes if node.name not in kept]
-    dynamic = frozenset(node.name for node in nodes if can_be_dynamic(node, weights, target))
+    dynamic = frozenset(
+        node.name
+        for node in nodes
+        if node.layer and can_be_dynamic(node, weights, target)
+        if weights[node.layer.weight].size >= _SMALLEST_DYNAMIC
+    )
     static = frozenset(
         node.name for node in nodes if calibrated and can_be_static(node, view, weights, target)
     )
     if not all_integer:
-        static -= light_head(view)
+        # Weights that were rounded before are stored exactly, so integer compute would add the only error.
+        exact = {node.name for weight in weights.values() if weight.was_rounded() for node in weight.readers}
+        dynamic -= exact
+        static -= exact | light_head(view)
+        products = {node.name for node in nodes if node.kind is Kind.MATMUL}
         # Between matrix products lie norms and softmaxes in float, so static grids only add error there.
         if target.timed_on_host:
-            static -= {node.name for node in nodes if node.kind is Kind.MATMUL}
+            static -= products
+        if _share(view, static - products) < _MINOR_SHARE * _share(view, dynamic & products):
+            static = frozenset()
         # A table is best looked up first, and then scaled by its row's own scale.
         static -= {node.name for node in nodes if node.kind is Kind.GATHER and node.inputs[0] in weights}
     return Freedom(view, weights, target, static, dynamic, all_integer)
 
 
 def integer_recipes(
-    freedom: Freedom, widths: Mapping[str, list[Width]], errors: Mapping[str, float]
+    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner
 ) -> Iterator[Recipe]:
-    """`errors` are the estimated errors of gridded tensors and of dynamic layers' inputs."""
-    view = freedom.view
     seen = set()
-    for left in (1.0, *_ERROR_LEFT):
-        worst = _worst(errors, left)
-        touching = frozenset(
-            node.name for node in view.graph.nodes if not worst.isdisjoint(_stored_operands(node, freedom))
-        )
-        if freedom.all_integer:
-            wide = (
-                frozenset(node.name for node in view.graph.nodes if node.op in freedom.target.wide_ops)
-                & touching
-            )
-            recipe = _recipe(freedom, widths, freedom.static, frozenset(), wide & freedom.static)
-        else:
-            static = freedom.region(freedom.static - touching)
-            reading = {node.name for node in view.graph.nodes if node.layer and node.layer.input in worst}
-            recipe = _recipe(freedom, widths, static, freedom.dynamic - static - reading)
-        if (key := (recipe.static, recipe.dynamic, recipe.wide)) not in seen and any(key):
+    for recipe in (_all_integer_recipes if freedom.all_integer else _mixed_recipes)(freedom, widths, planner):
+        maps = tuple(each.cost for _, each in planner.smoothed(recipe.dynamic, recipe.smoothing))
+        if (key := (recipe.static, recipe.dynamic, recipe.wide, maps)) not in seen and any(key):
             seen.add(key)
             yield recipe
-    if freedom.all_integer:
-        wide = frozenset(node.name for node in view.graph.nodes if node.op in freedom.target.wide_ops)
-        last = _recipe(freedom, widths, freedom.static, frozenset(), wide & freedom.static)
-    else:
-        last = _recipe(freedom, widths, frozenset(), freedom.dynamic)
-    if (key := (last.static, last.dynamic, last.wide)) not in seen and any(key):
-        yield last
+
+
+def fastest_recipe(freedom: Freedom, widths: Mapping[str, list[Width]]) -> Recipe:
+    static = freedom.region(freedom.static)
+    return _recipe(freedom, widths, static, frozenset() if freedom.all_integer else freedom.dynamic - static)
+
+
+def _all_integer_recipes(
+    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner
+) -> Iterator[Recipe]:
+    yield fastest_recipe(freedom, widths)
+    errors = planner.activation_errors()
+    able = freedom.static & {
+        node.name for node in freedom.view.graph.nodes if node.op in freedom.target.wide_ops
+    }
+    for wide in (*(able & _touching(_worst(errors, left), freedom) for left in _ERROR_LEFT), able):
+        yield _recipe(freedom, widths, freedom.static, frozenset(), wide)
+
+
+def _mixed_recipes(freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner) -> Iterator[Recipe]:
+    first = fastest_recipe(freedom, widths)
+    yield first
+    errors = planner.activation_errors()
+    for left in _ERROR_LEFT if first.static else ():
+        static = freedom.region(freedom.static - _touching(_worst(errors, left), freedom))
+        yield _recipe(freedom, widths, static, freedom.dynamic - static)
+    smoothed = planner.smoothed(freedom.dynamic, _SMOOTHING[1])
+    errors = {weight.readers[0].name: each.error for weights, each in smoothed for weight in weights}
+    for left in (1.0, *_ERROR_LEFT[:2]):
+        recipe = _recipe(freedom, widths, frozenset(), freedom.dynamic - _worst(errors, left))
+        yield replace(recipe, smoothing=_SMOOTHING[1])
+
+
+def _touching(tensors: set[str], freedom: Freedom) -> frozenset[str]:
+    nodes = freedom.view.graph.nodes
+    return frozenset(node.name for node in nodes if not tensors.isdisjoint(_stored_operands(node, freedom)))
 
 
 def storage_recipe(widths: Mapping[str, list[Width]], spare_bytes: float) -> Recipe:
@@ -155,7 +192,7 @@ def _recipe(
     counts = {label: len(names.intersection(layers)) for label, names in parts.items()}
     counts["float compute"] = len(set(layers) - integer)
     label = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
-    return Recipe(label or "static int8", bits, static, dynamic, wide)
+    return Recipe(label or "static int8", bits, static, dynamic, wide, _SMOOTHING[0] if dynamic else 0)
 
 
 def _worst(errors: Mapping[str, float], left: float) -> set[str]:

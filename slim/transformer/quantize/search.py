@@ -7,6 +7,7 @@ from slim.transformer.quantize.planner import Recipe
 from slim.transformer.quantize.recipes import SPARE_SHARES, storage_recipe
 from slim.transformer.quantize.trials import Trial
 from slim.transformer.quantize.widths import Width, smallest_bytes
+from slim.verifier.intervals import Estimate
 
 Try = Callable[[Recipe], Trial | None]
 """None if the runtime refuses the result."""
@@ -15,12 +16,18 @@ _SAME_SPEED = 0.95
 """Plans within this factor count as equally fast, so accuracy decides between them and noise does not."""
 _WORTH_ROUNDING = 1.15
 """The least speed-up for which activations are rounded at all."""
+_LEAST_SHARE = 0.15
+"""Less integer work than this cannot gain that much."""
 _SLOWEST = 0.97
 _SIZE_STEPS = 5
 
 
 def try_integer_recipes(
-    recipes: Iterable[Recipe], attempt: Try, target: Target, share: Callable[[Recipe], float]
+    recipes: Iterable[Recipe],
+    attempt: Try,
+    target: Target,
+    share: Callable[[Recipe], float],
+    is_required: bool,
 ) -> list[Trial]:
     """Goes from fast to careful, until more care can only cost speed. `share` is a recipe's integer work."""
     trials: list[Trial] = []
@@ -28,6 +35,8 @@ def try_integer_recipes(
         good = [trial for trial in trials if trial.verdict.has_margin]
         if good and not target.timed_on_host:
             break
+        if target.timed_on_host and share(recipe) < _LEAST_SHARE and not is_required:
+            continue
         if (
             good
             and _predicted_speedup(good[0], share(good[0].recipe), share(recipe))
@@ -93,7 +102,7 @@ def is_slower(trial: Trial, target: Target) -> bool:
 
 
 def choose(trials: Sequence[Trial], target: Target) -> Trial:
-    """The fastest trial that passes, or the most accurate of those as fast; failing that, the nearest miss."""
+    """The most accurate of the fastest trials that pass; failing that, the nearest miss."""
 
     def accuracy(trial: Trial) -> float:
         return trial.verdict.accuracy.sqnr_db
@@ -126,7 +135,11 @@ def _is_storage(trial: Trial) -> bool:
 
 
 def is_faster(trial: Trial) -> bool:
-    return trial.speedup.value >= _WORTH_ROUNDING
+    return is_worth_rounding(trial.speedup)
+
+
+def is_worth_rounding(speedup: Estimate) -> bool:
+    return speedup.value >= _WORTH_ROUNDING
 
 
 def _is_part_of(recipe: Recipe, other: Recipe) -> bool:

@@ -46,7 +46,7 @@ def input_importance(weight: Weight, output_importance: Array) -> Array:
 
 
 def sampled_rows(weight: Weight, output_importance: Array, limit: int) -> tuple[Array, Array]:
-    """Up to `limit` evenly spaced rows as [groups, rows, channels, taps], and the importance they stand for."""
+    """Up to `limit` evenly spaced rows [groups, rows, channels, taps], and the importance they stand for."""
     matrix = weight.matrix()
     groups, out, _ = matrix.shape
     stride = -(-out // limit)

@@ -32,7 +32,9 @@ def failures(original: Model, written: Model, request: Request, outcome: Outcome
 
 def advice(request: Request, outcome: Outcome, is_synthetic: bool) -> str:
     ways = []
-    if not outcome.best.verdict.passed:
+    if any(output.is_resized for output in outcome.best.verdict.accuracy.outputs):
+        ways.append("--metric with --data, since outputs of varying length cannot be compared one by one")
+    elif not outcome.best.verdict.passed:
         errors = outcome.best.weight_errors
         worst = outcome.weights[max(errors, key=errors.__getitem__)].readers[0].name if errors else None
         ways += ["real samples with --data"] if is_synthetic or not outcome.is_calibrated else []
@@ -98,7 +100,7 @@ def _notes(original: Model, written: Model, request: Request, outcome: Outcome) 
     if written.format == "tflite" != original.format:
         yield "Accuracy is against the original; the latency before is that of its float TFLite form."
     if not (recipe.static or recipe.dynamic or 4 in recipe.bits.values()):
-        yield "The weights are widened when the model loads: the file is smaller, but memory and speed are float's."
+        yield "Weights are widened on loading: the file is smaller, but memory and speed are as in float."
     if not outcome.is_calibrated and request.bits != 16:
         yield "With --data, the result is more accurate and can often be faster."
     if lost := [name for name in original.signatures[1:] if name not in written.signatures]:

@@ -2,13 +2,16 @@
 
 import functools
 import pickle
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from slim.graph import Model, RunOptions, Target
+from slim.graph import Model, Runner, RunOptions, Target
 from slim.samples.records import Samples
 from slim.system import progress
 from slim.system.isolation import scratch_folder
+from slim.system.threads import in_background
 from slim.transformer.quantize.guard import Guard, Verdict, judge
 from slim.transformer.quantize.planner import Planner, Recipe
 from slim.verifier.comparison import LARGE_BYTES, bytes_on_disk
@@ -17,7 +20,7 @@ from slim.verifier.latency import Latency, measure, speedup
 from slim.verifier.outputs import Outputs, run_samples, stored_feeds
 
 _TIMING_SECONDS = 0.15
-_TIMING_ROUNDS = 9
+_TIMING_ROUNDS = 5
 
 
 class Recording:
@@ -48,26 +51,52 @@ class Trial:
     speedup: Estimate
 
 
+@dataclass(frozen=True)
+class _Original:
+    outputs: Recording
+    runtime: str
+    calls: list[Callable[[], object]]
+    """One run of the baseline, unless it is large: then it is `timed_alone`, and unloaded."""
+    timed_alone: list[Latency]
+
+
 class Bench:
     """The original's behaviour on the held-out samples, which every candidate is held against."""
 
     def __init__(self, original: Model, baseline: Model, samples: Samples, guard: Guard) -> None:
-        """`baseline` is what candidates are timed against: the original, or its float form in their format."""
+        """Candidates are timed against `baseline`: the original, or its float form in their format."""
         self.samples, self.guard = samples, guard
-        runner = original.runner(RunOptions())
-        self.reference = Recording(
-            progress.track(run_samples(original, runner, samples), "Running the original", len(samples))
-        )
-        runner = runner if baseline is original else baseline.runner(RunOptions())
-        self.runtime = runner.runtime
         self.timed_feeds = next(samples.batches()).feeds
-        self._calls = [functools.partial(runner.run, stored_feeds(baseline.inputs, self.timed_feeds))]
-        self._timed_alone: list[Latency] = []
-        if bytes_on_disk(original) > LARGE_BYTES:
-            self._timed_alone = measure([self._calls.pop()], _TIMING_SECONDS, min_rounds=3)
+        is_large = bytes_on_disk(original) > LARGE_BYTES
+        runner = original.runner(RunOptions())
+        # Whatever is wrong with the model or the data shows here, before any other work.
+        runner.run(stored_feeds(original.inputs, self.timed_feeds))
+        timed = runner if baseline is original else baseline.runner(RunOptions())
+
+        def record() -> _Original:
+            outputs = Recording(run_samples(original, runner, samples))
+            call = functools.partial(timed.run, stored_feeds(baseline.inputs, self.timed_feeds))
+            if is_large:
+                return _Original(outputs, timed.runtime, [], _timed([call]))
+            return _Original(outputs, timed.runtime, [call], [])
+
+        self._original = in_background(record)
+        if is_large:
+            self._original.result()
+
+    @property
+    def reference(self) -> Recording:
+        return self._original.result().outputs
+
+    @property
+    def runtime(self) -> str:
+        return self._original.result().runtime
 
     def unload(self) -> None:
-        self._calls.clear()
+        self._original.result().calls.clear()
+
+    def speedup_of(self, model: Model) -> Estimate:
+        return speedup(*self._latencies(model, model.runner(RunOptions())))
 
     def trial(self, recipe: Recipe, planner: Planner, base: Model, target: Target) -> Trial:
         plan, errors = planner.plan(recipe)
@@ -75,10 +104,7 @@ class Bench:
         runner = model.runner(RunOptions())
         batches = progress.track(run_samples(model, runner, self.samples), "Verifying", len(self.samples))
         outputs = Recording(batches)
-        feeds = stored_feeds(model.inputs, self.timed_feeds)
-        calls = [*self._calls, lambda: runner.run(feeds)]
-        rounds = 3 if self._timed_alone else _TIMING_ROUNDS
-        before, after = self._timed_alone + measure(calls, _TIMING_SECONDS, min_rounds=rounds)
+        before, after = self._latencies(model, runner)
         verdict = judge(self.guard, self.reference, outputs, self.samples)
         return Trial(
             recipe,
@@ -91,3 +117,14 @@ class Bench:
             after,
             speedup(before, after),
         )
+
+    def _latencies(self, model: Model, runner: Runner) -> list[Latency]:
+        original = self._original.result()
+        call = functools.partial(runner.run, stored_feeds(model.inputs, self.timed_feeds))
+        return original.timed_alone + _timed([*original.calls, call])
+
+
+def _timed(calls: list[Callable[[], object]]) -> list[Latency]:
+    # The process's own time leaves out what other programs take, but Windows counts it in 16 ms ticks.
+    clock = time.perf_counter if sys.platform == "win32" else time.process_time
+    return measure(calls, _TIMING_SECONDS, clock=clock, min_rounds=_TIMING_ROUNDS)

@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from slim.graph import Array, Constant, Kind, Layer, Node, QuantizedWeight, View
+from slim.numerics.scales import lattice_scales
 
 _SMALLEST_TABLE = 1024
+_TELLING_ROW = 16
 _PRODUCTS = (Kind.CONV, Kind.MATMUL)
 _WEIGHTED = (*_PRODUCTS, Kind.TRANSPOSED_CONV, Kind.RECURRENT, Kind.GATHER)
 
@@ -67,6 +70,11 @@ class Weight:
             return values.reshape(1, 1, -1)
         return np.moveaxis(values, self.axis, 0).reshape(1, self.shape[self.axis], -1)
 
+    def was_rounded(self) -> bool:
+        """Its first rows lie on 8-bit grids already, as after training with simulated quantization."""
+        rows = self.matrix()[:1, :4].astype(np.float32)
+        return rows.shape[-1] >= _TELLING_ROW and bool(rows.any()) and lattice_scales(rows) is not None
+
     def stored(self, values: Array, scales: Array, bits: int, block_size: int) -> QuantizedWeight:
         """From matrix form back to the stored layout. `scales` is [groups, out, blocks], or one number."""
         if self.layer is not None:
@@ -92,6 +100,7 @@ class Weight:
 def find_weights(view: View) -> dict[str, Weight]:
     """The float constants worth storing smaller, by name."""
     main = {node.name for node in view.graph.nodes}
+    buffers = Counter(tensor.constant.storage for tensor in view.tensors.values() if tensor.constant)
     weights = {}
     for name, tensor in view.tensors.items():
         if (
@@ -108,7 +117,9 @@ def find_weights(view: View) -> dict[str, Weight]:
         layers = [(node, layer) for node, layer in uses if layer is not None]
         node, layer = next((use for use in layers if _has_matrix(*use, shape)), (None, None))
         if layers or (len(shape) > 1 and tensor.size >= _SMALLEST_TABLE):
-            node = node if node and node.name in main else None
+            # Tensors that share a buffer are rounded without regard to any layer, so that they stay equal.
+            is_shared = tensor.constant.storage is not None and buffers[tensor.constant.storage] > 1
+            node = node if node and node.name in main and not is_shared else None
             axis = _table_axis(shape, readers)
             weights[name] = Weight(
                 name, shape, tensor.dtype, tensor.constant, readers, uses, layer, axis, node

@@ -1,12 +1,12 @@
 """How many bits each weight gets: spare bytes go where they remove the most error."""
 
-import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from slim.graph import Kind, Target
+from slim.numerics.knapsack import spend
 from slim.transformer.quantize.fit import BLOCK_SIZE
 from slim.transformer.quantize.weights import Weight
 
@@ -81,22 +81,10 @@ def smallest_bytes(widths: Mapping[str, list[Width]]) -> int:
 
 def allocate(widths: Mapping[str, list[Width]], spare_bytes: float) -> dict[str, int]:
     """Bits by weight, starting from the smallest and widening greedily within `spare_bytes`."""
-    chosen = dict.fromkeys(widths, 0)
-    upgrades: list[tuple[float, str, int]] = []
-
-    def offer(name: str) -> None:
-        if chosen[name] + 1 < len(widths[name]):
-            now, wider = widths[name][chosen[name] : chosen[name] + 2]
-            extra = max(wider.bytes - now.bytes, 1)
-            heapq.heappush(upgrades, ((wider.error - now.error) / extra, name, extra))
-
-    for name in widths:
-        offer(name)
-    while upgrades:
-        _, name, extra = heapq.heappop(upgrades)
-        is_near_exact = widths[name][chosen[name]].bits == 16
-        if extra <= spare_bytes and not is_near_exact:
-            spare_bytes -= extra
-            chosen[name] += 1
-            offer(name)
+    # Next to float16's error, a wider type has nothing left to remove.
+    options = {
+        name: [(w.bytes, w.error) for at, w in enumerate(own) if not at or own[at - 1].bits != 16]
+        for name, own in widths.items()
+    }
+    chosen = spend(options, spare_bytes)
     return {name: widths[name][at].bits for name, at in chosen.items() if widths[name][at].bits != KEPT}

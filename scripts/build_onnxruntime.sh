@@ -40,11 +40,17 @@ export LD_LIBRARY_PATH=$libraries PKG_CONFIG_PATH=$libraries/pkgconfig
 cmake -S onnxruntime/cmake -B build -G Ninja -Wno-dev --compile-no-warning-as-error --log-level=WARNING \
   -DCMAKE_BUILD_TYPE=MinSizeRel -DCMAKE_PREFIX_PATH="$system" \
   -DCMAKE_CXX_FLAGS="-w -isystem $system/include -isystem $system/include/safeint" \
-  -DCMAKE_SHARED_LINKER_FLAGS="-s -L$libraries" -DCMAKE_PROJECT_onnxruntime_INCLUDE="$recipes/shortcuts.cmake" \
+  -DCMAKE_SHARED_LINKER_FLAGS="-s -Wl,-z,noexecstack -L$libraries" \
+  -DCMAKE_PROJECT_onnxruntime_INCLUDE="$recipes/shortcuts.cmake" \
   -DFETCHCONTENT_FULLY_DISCONNECTED=ON -DFETCHCONTENT_SOURCE_DIR_ONNX="$PWD/onnx" \
   -DONNX_CUSTOM_PROTOC_EXECUTABLE="$system/bin/protoc" \
   -Donnxruntime_{BUILD_SHARED_LIB,MINIMAL_BUILD,REDUCED_OPS_BUILD,DISABLE_ML_OPS,DISABLE_RTTI,DISABLE_ABSEIL}=ON \
   -Donnxruntime_{BUILD_UNIT_TESTS,ENABLE_CPUINFO,DISABLE_EXCEPTIONS}=OFF
 ninja -C build -j "${JOBS:-$(nproc)}" onnxruntime
 
-slim kernels "${models[@]}" --runtime onnxruntime --audit build/libonnxruntime.so
+slim kernels "${models[@]}" --runtime onnxruntime --audit build/libonnxruntime.so --report audit.json
+python -c '
+import json
+[audit] = json.load(open("audit.json"))["audits"]
+assert audit["runs"] and all(run["matches"] for run in audit["runs"]), "a model was not run"
+print("libonnxruntime.so:", format(audit["bytes"], ","), "bytes")'

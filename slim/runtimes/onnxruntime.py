@@ -44,6 +44,8 @@ _DOMAINS = {
     "kMSInternalNHWCDomain": "com.ms.internal.nhwc",
 }
 _NAMESPACES = {_STANDARD: b"", _ML: b"2ml", "com.microsoft": b"7contrib"}
+_ONLY_IN_FULL_BUILDS = {"Acosh", "MaxRoiPool", "TfIdfVectorizer"}
+"""No set of models is likely to need all three."""
 _REGISTRIES = (
     "onnxruntime/core/providers/cpu/cpu_execution_provider.cc",
     "onnxruntime/contrib_ops/cpu/cpu_contrib_kernels.cc",
@@ -220,7 +222,8 @@ def inspect(image: Image, build: Build) -> Inventory | None:
             for name, symbol in image.names_in(b"11onnxruntime" + scope)
         )
         holdings = [Holding(op, (op,), sizes.get(op), is_exported) for op, is_exported in exported.items()]
-        return Inventory("symbols", holdings, sorted(build.ops - set(exported)), notes=notes)
+        selected = None if exported.keys() >= _ONLY_IN_FULL_BUILDS else frozenset(exported)
+        return Inventory("symbols", holdings, sorted(build.ops - set(exported)), selected, notes=notes)
     files = image.find_strings(rb"(?:providers|contrib_ops)/cpu/(?:\w+/)*(\w+)\.cc\0")
     holdings = [
         Holding(file, tuple(op for op in sorted(build.ops) if _may_serve(file, op)), None, False)

@@ -114,15 +114,21 @@ def test_the_stock_library_runs_the_model_but_fails_the_audit(tmp_path, monkeypa
     assert [file.name for file in tmp_path.iterdir()] == ["m"]
 
 
-def test_symbols_name_each_registered_op(tmp_path):
-    name = (
-        "_ZN11onnxruntime21BuildKernelCreateInfoINS_49kCpuExecutionProvider_Abs_kOnnxDomain_ver13_floatEEEv"
-    )
-    (tmp_path / "lib").write_bytes(macho(0x100000C, [(name, 8, False)], ["CPUExecutionProvider"]))
+@pytest.mark.parametrize(
+    ("ops", "cause"),
+    [
+        (("Abs",), "wider_selection"),
+        (("Abs", "Acosh", "MaxRoiPool", "TfIdfVectorizer"), "all_kernels_linked"),
+    ],
+)
+def test_symbols_name_each_registered_op(tmp_path, ops, cause):
+    name = "_ZN11onnxruntime21BuildKernelCreateInfoINS_49kCpuExecutionProvider_{}_kOnnxDomain_ver13_floatEEEv"
+    symbols = [(name.format(op), 8, False) for op in ops]
+    (tmp_path / "lib").write_bytes(macho(0x100000C, symbols, ["CPUExecutionProvider"]))
     [audit] = slim.kernels(
         one_op(tmp_path / "m", "Neg"), runtime="onnxruntime", audit=tmp_path / "lib"
     ).audits
-    assert (audit.missing, audit.unneeded) == (("Neg",), ("Abs",))
+    assert (audit.missing, audit.unneeded, audit.causes[0].name) == (("Neg",), ops, cause)
 
 
 @pytest.mark.parametrize(

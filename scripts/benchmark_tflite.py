@@ -4,7 +4,8 @@
 
 CORPUS_DIR holds tf-frozen/, mlperf-tiny/ and imagenet/. PYTHON is an interpreter that has
 ai-edge-quantizer. Data, float models and peers' results that are already in WORK_DIR/NAME are used again,
-with the times that they took then. No tool sees the evaluation samples, and nothing here relies on slim's own measurements.
+with the times that they took then. No tool sees the evaluation samples, and nothing here relies on
+slim's own measurements.
 """
 
 import argparse

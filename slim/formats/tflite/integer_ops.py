@@ -40,6 +40,10 @@ def integer_op(draft: Draft, operator: Operator, bits: int, target: Target) -> O
         operator = _looked_up(draft, operator)
     elif target.integer_only and operator.type == "SPACE_TO_BATCH_ND":
         operator = _padded_first(draft, operator)
+    elif operator.type == "DIV" and draft.grid(operator.inputs[1]).zero_point == -128:
+        operator = _with_positive_divisor(draft, operator)
+    elif operator.type == "SQUARED_DIFFERENCE" and bits == 16:
+        operator = _as_square(draft, operator)
     elif operator.type in AS_PRODUCTS:
         operator = _as_product(draft, operator, bits)
     elif operator.type == "AVERAGE_POOL_2D" and draft.grid(operator.inputs[0]) != draft.grid(
@@ -103,6 +107,26 @@ def _as_product(draft: Draft, operator: Operator, bits: int) -> Operator:
             f"{operator.name}/factor", grid.quantize(np.array(-1.0)), quantization_for(grid)
         )
     return _replaced(operator, "MUL", operator.inputs[0], factor).with_options("MulOptions")
+
+
+def _with_positive_divisor(draft: Draft, operator: Operator) -> Operator:
+    """The kernels fail on a divisor that has been rounded to zero."""
+    divisor = operator.inputs[1]
+    step = draft.constant(
+        f"{operator.name}/step", np.array(-127, np.int8), draft.tensors[divisor].quantization
+    )
+    code = builtin("MAXIMUM", versions.INT8["MAXIMUM"])
+    return operator.with_input(1, draft.add(code, [divisor, step], draft.like(divisor, "positive")))
+
+
+def _as_square(draft: Draft, operator: Operator) -> Operator:
+    """LiteRT has no 16-bit kernel. The difference needs only the range whose squares the output can hold."""
+    result = operator.outputs[0]
+    grid = Grid(math.sqrt(draft.grid(result).scale / 32767), 0, 16)
+    difference = draft.like(result, "difference", quantization=quantization_for(grid))
+    options = make_options("SubOptions", potScaleInt16=False)
+    draft.add(builtin("SUB", versions.INT16["SUB"]), operator.inputs, difference, options)
+    return _replaced(operator, "MUL", difference, difference).with_options("MulOptions")
 
 
 def _looked_up(draft: Draft, operator: Operator) -> Operator:

@@ -136,6 +136,18 @@ class TfliteModel:
         shrinks = self.original is not None and tidied.stored_bytes() < len(self.original)
         return tidied if shrinks or tidied.program is not self.program else self
 
+    def for_micro(self, feeds: Feeds) -> "TfliteModel":
+        """TFLite Micro runs the first subgraph only, with the sizes that the file stores."""
+        program = self.program
+        if len({signature.subgraph for signature in program.signatures}) > 1:
+            if self.selection.signature is None:
+                raise InputError(
+                    f"TFLite Micro runs one signature, and {self.path} has several; "
+                    f"choose with --signature among: {', '.join(self.signatures)}"
+                )
+            return self._with(program.with_subgraphs(program.reachable([self.entry.index]))).for_micro(feeds)
+        return self.with_fixed_sizes(feeds)
+
     def with_fixed_sizes(self, feeds: Feeds) -> "TfliteModel":
         """For a runtime that sizes nothing: every tensor has the shape that it takes on the first sample.
 

@@ -22,7 +22,7 @@ _MOBILE = Target(
     timed_on_host=False,
     # Older releases have no int8 DIV, and no op version tells them so.
     static_ops=frozenset({*versions.INT8, *AS_PRODUCTS} - {"DIV"}),
-    wide_ops=frozenset({*versions.INT16, *AS_PRODUCTS}),
+    wide_ops=frozenset({*versions.INT16, *AS_PRODUCTS, "SQUARED_DIFFERENCE"}),
     dynamic_ops=frozenset(versions.DYNAMIC),
     fixed_grids=_FIXED_GRIDS,
     per_tensor_ops=frozenset({"BATCH_MATMUL"}),

@@ -28,12 +28,13 @@ INT16 = _versions(
         1: "EXPAND_DIMS RESHAPE SQUEEZE",
         2: "LEAKY_RELU STRIDED_SLICE SPLIT_V SUM TRANSPOSE_CONV",
         3: "ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD PACK PAD "
-        "PADV2 REDUCE_MAX RELU RELU6 RSQRT SOFTMAX TANH",
+        "PADV2 REDUCE_MAX RELU RELU6 SOFTMAX TANH",
         4: "CONV_2D GATHER MAXIMUM MINIMUM MUL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE SPLIT UNPACK",
         5: "DEPTHWISE_CONV_2D SUB TRANSPOSE",
         7: "FULLY_CONNECTED",
     }
 )
+"""RSQRT is left out: LiteRT interpolates it from a table, which near zero is worse than 8 bits."""
 DYNAMIC = {"CONV_2D": (2, 5), "FULLY_CONNECTED": (9, 12), "BATCH_MATMUL": (4, 4)}
 """With one scale for the weight, and with one per channel."""
 DEQUANTIZE = {"int8": 2, "int16": 3, "float16": 3}

@@ -92,6 +92,12 @@ def test_negative_indices_wrap_around_in_micro():
     assert_close(*lowered(builder, "mcu"), "mcu", 40)
 
 
+def test_a_divisor_that_rounds_to_zero_does_not_stop_the_run():
+    _, result, feeds = lowered(single_op("DIV"), "mcu", positive=True)
+    y = result.runner(RunOptions()).run(feeds | {"other": np.full(SHAPE, 1e-4, np.float32)})["y"]
+    np.testing.assert_allclose(y, (feeds["x"] / feeds["other"]).max(), rtol=0.01)
+
+
 def test_an_lstm_that_micro_lacks_is_refused():
     builder = Builder()
     builder.outputs(lstm(builder, builder.input("x", (1, 4, 8)), 8, peepholes=True))

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from slim.errors import InputError
 from slim.formats.tflite import micro
 from slim.graph import RunOptions
 from slim.transformer.prune import simplify
-from tests.builders.tflite_models import Builder, options
+from tests.builders.tflite_models import Builder, options, two_signatures
 from tests.formats.tflite.single_ops import opened
 
 
@@ -148,3 +149,13 @@ def test_a_convolution_takes_its_dilation_back_if_its_padding_allows(pads, expec
 def test_sizes_are_fixed_where_the_stored_ones_are_not_those_of_one_sample():
     fixed = opened(dilated([4, 0])).with_fixed_sizes({"x": np.ones((2, 6, 6, 2), np.float32)})
     assert fixed.program.tensors["spread"].shape == (4, 5, 5, 2)
+
+
+def test_micro_gets_the_one_signature_that_was_chosen():
+    model, feeds = opened(two_signatures()), {"code": np.ones((1, 32), np.float32)}
+    with pytest.raises(InputError, match="choose with --signature among: encode, decode"):
+        model.for_micro(feeds)
+    alone = opened(model.with_signature("decode").for_micro(feeds))
+    assert (alone.signatures, len(alone.program.subgraphs)) == (("decode",), 1)
+    expected = model.with_signature("decode").runner(RunOptions()).run(feeds)
+    np.testing.assert_equal(alone.runner(RunOptions()).run(feeds), expected)

@@ -12,6 +12,7 @@ from slim.formats import wire
 from slim.formats.files import map_file, parsing, release
 from slim.formats.onnx import tensors
 from slim.formats.onnx.proto import pb
+from slim.formats.onnx.steps import read_type
 from slim.formats.onnx.tensors import PAYLOAD_BYTES, PAYLOAD_KEY, Payload
 from slim.graph import Array, limits
 
@@ -64,6 +65,8 @@ def read(path: Path) -> Skeleton:
     if not proto.graph.output or (proto.ir_version >= 3 and not proto.opset_import):
         raise ValueError("it lacks a graph with outputs, or an opset")
 
+    for value in proto.graph.input:
+        limits.check_shape(path, value.name, read_type(value.type).dims)
     side_files = _SideFiles(path, payloads)
     for tensor in tensors.all_tensors(proto):
         limits.check_shape(path, tensor.name, tensor.dims)

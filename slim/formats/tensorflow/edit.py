@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-import numpy as np
 
 from slim.formats.tensorflow.nodes import channel_axis, local_name
 from slim.formats.tensorflow.program import (
@@ -16,7 +15,7 @@ from slim.formats.tensorflow.program import (
     op_name,
     split,
 )
-from slim.formats.tensorflow.values import HALF, INT8, attribute, numpy_type
+from slim.formats.tensorflow.values import HALF, INT8, attribute
 from slim.graph import Array, Edits, LayerEdit, Plan, QuantizedWeight
 from slim.graph.names import fresh_name
 
@@ -167,8 +166,14 @@ def _store_as_integers(editor: Editor, name: str, weight: QuantizedWeight) -> No
     code = editor.ops[name].get("dtype")
     stored = editor.add_constant(f"{name}/int8", weight.values, INT8)
     widened = editor.put(_cast(fresh_name(f"{name}/cast", editor.taken), stored, INT8, code))
-    scales = editor.add_constant(f"{name}/scale", np.asarray(weight.scales, numpy_type(code)), code)
-    editor.put(Op(name, "Mul", (widened, scales), {"T": attribute(type=code)}))
+
+    def scaled(result: str, source: str, role: str, scales: Array) -> str:
+        factor = editor.add_constant(f"{name}/{role}", scales, code)
+        return editor.put(Op(result, "Mul", (source, factor), {"T": attribute(type=code)}))
+
+    if weight.input_scales is not None:
+        widened = scaled(fresh_name(f"{name}/in", editor.taken), widened, "in_scale", weight.input_scales)
+    scaled(name, widened, "scale", weight.scales)
 
 
 def _cast(name: str, source: str, source_code: int, code: int) -> Op:

@@ -31,7 +31,9 @@ from slim.graph.limits import check_shape
 from slim.system.isolation import native
 
 # Stock TensorFlow has no int8 kernels that are worth using, so a graph only stores its weights smaller.
-_TARGETS = {name: Target(name, timed_on_host=name == "cpu") for name in ("cpu", "gpu", "mobile")}
+_TARGETS = {
+    name: Target(name, timed_on_host=name == "cpu", scales_inputs=True) for name in ("cpu", "gpu", "mobile")
+}
 _SAVED_MODEL_START = re.compile(
     rb"\x08\x01|(\xef\xbb\xbf)?(\s|#[^\n]*\n)*+(saved_model_schema_version|meta_graphs)"
 )

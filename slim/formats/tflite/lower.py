@@ -125,31 +125,20 @@ class _Lowering(Draft):
 
     def _gathered_rows(self, operator: Operator, weight: QuantizedWeight) -> Operator:
         """Picks int8 rows and then scales them, so that no runtime widens the whole table in memory."""
-        name, indices, result = (
-            operator.inputs[0],
-            self._read(operator.inputs[1], "float"),
-            operator.outputs[0],
-        )
-        unit = quantization_for(Grid(1.0, 0))
+        name, result, unit = operator.inputs[0], operator.outputs[0], quantization_for(Grid(1.0, 0))
         if name not in self.row_tables:
             stored = self.constant(name, weight.values, unit)
             self.row_tables[name] = stored, self.constant(name, weight.scales.astype(np.float32))
         table, scales = self.row_tables[name]
-        picked, rows = (
-            self.like(result, "rows", dtype="int8", quantization=unit),
-            self.like(result, "widened"),
-        )
-        self.add(
-            versions.at_least(operator, versions.INT8["GATHER"]).code,
-            [table, indices],
-            picked,
-            operator.options,
-        )
-        self._convert(picked, rows)
+        indices = self._read(operator.inputs[1], "float")
+
+        picked = self.like(result, "rows", dtype="int8", quantization=unit)
+        code = versions.at_least(operator, versions.INT8["GATHER"]).code
+        self.add(code, [table, indices], picked, operator.options)
+        rows = self._convert(picked, self.like(result, "widened"))
+
         tensor, ones = self.tensors[result], weight.scales.shape[1:]
-        shape, signature = (
-            sizes and sizes[: -len(ones)] + ones for sizes in (tensor.shape, tensor.signature)
-        )
+        shape, signature = (each and each[: -len(ones)] + ones for each in (tensor.shape, tensor.signature))
         factors = self.like(result, "scales", shape=shape, signature=signature)
         self.add(operator.code, [scales, indices], factors, operator.options)
         product = Operator(operator.name, builtin("MUL"), (rows, factors), (self._define(result, "float"),))

@@ -19,6 +19,7 @@ _LAYOUTS = {
     "CONV_3D_TRANSPOSE": "DHWOI",
 }
 _LARGEST_AXIS_LIST = 64
+_MEDIAPIPE_TRANSPOSED_CONV = "Convolution2DTransposeBias"
 
 
 def describe(operator: Operator, tensors: Tensors, subgraphs: tuple[Graph, ...]) -> Node:
@@ -46,6 +47,8 @@ def describe(operator: Operator, tensors: Tensors, subgraphs: tuple[Graph, ...])
     )
     if facts.kind is Kind.RECURRENT:
         return dataclasses.replace(node, macs=_recurrent_macs(operator, tensors))
+    if node.op == _MEDIAPIPE_TRANSPOSED_CONV:
+        return dataclasses.replace(node, macs=_transposed_macs(operator, tensors))
     if operator.type in LAYER_OPERANDS:
         return dataclasses.replace(node, layer=_layer(operator, tensors))
     axes = _axes(operator, node, tensors)
@@ -102,6 +105,14 @@ def _recurrent_macs(operator: Operator, tensors: Tensors) -> int | None:
     if not shape or None in (*shape, *sizes):
         return None
     return math.prod(size or 0 for size in shape[:-1]) * sum(size or 0 for size in sizes)
+
+
+def _transposed_macs(operator: Operator, tensors: Tensors) -> int | None:
+    """Every position of the input meets the whole weight once."""
+    source, weight = (tensors.get(operator.input(at)) for at in (0, 1))
+    if not (source and source.shape and source.size and weight and weight.size):
+        return None
+    return source.size // (source.shape[-1] or 1) * weight.size
 
 
 def _axes(operator: Operator, node: Node, tensors: Tensors) -> tuple[int, ...] | None:

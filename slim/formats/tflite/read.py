@@ -12,11 +12,11 @@ from slim.formats.tflite.archive import find_archive
 from slim.formats.tflite.flatbuffer import Damaged, Reader, Table
 from slim.formats.tflite.program import NO_DATA, OpCode, Operator, Program, Signature, StoredTensor, Subgraph
 from slim.formats.tflite.schema import Options
+from slim.formats.tflite.values import LARGE_FILE_BYTES
 from slim.graph import Quantization
 from slim.graph.names import fresh_name
 
 Item = TypeVar("Item")
-_LARGE_BYTES = 32 << 20
 PARAMETER_FIELDS = ("scales", "zeroPoints")
 """The fields of quantization details that hold tensor numbers."""
 
@@ -77,7 +77,7 @@ class _File:
         for at, table in enumerate(self.root.tables(4)):
             yield self._outside(table, 1) or table.blob(0)
             # Reading a buffer's length maps some of the weights around it.
-            if at % 16 == 0 and isinstance(self.data.obj, mmap.mmap) and len(self.data) > _LARGE_BYTES:
+            if at % 16 == 0 and isinstance(self.data.obj, mmap.mmap) and len(self.data) > LARGE_FILE_BYTES:
                 release(self.data.obj, 0, len(self.data))
 
     def _outside(self, table: Table, slot: int) -> memoryview:

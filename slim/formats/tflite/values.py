@@ -14,7 +14,7 @@ from slim.formats.tflite.program import StoredTensor
 from slim.graph import Array, Quantization
 from slim.graph.tensor import BITS
 
-_LARGE_BYTES = 1 << 16
+LARGE_FILE_BYTES = 32 << 20
 _PACKED = ("int2", "int4", "uint4")
 
 
@@ -82,9 +82,9 @@ def _flat_values(tensor: StoredTensor) -> Array:
 
 
 def _borrowed(data: memoryview) -> Array:
-    """As uint8. If that is a large part of a mapped file, its pages leave memory with the array."""
+    """As uint8. If that is part of a large mapped file, its pages leave memory with the array."""
     array = np.frombuffer(data, np.uint8)
-    if len(data) < _LARGE_BYTES or not isinstance(data.obj, mmap.mmap):
+    if not isinstance(data.obj, mmap.mmap) or len(data.obj) < LARGE_FILE_BYTES:
         return array
     return borrow(data.obj, array.ctypes.data - np.frombuffer(data.obj, np.uint8).ctypes.data, len(data))
 

@@ -123,8 +123,9 @@ def test_ports_keep_their_names_when_their_nodes_go(tmp_path):
         np.testing.assert_allclose(run(graph, {"input": x}, ["output"])["output"], expected)
 
 
+@pytest.mark.parametrize("input_scales", [None, np.linspace(0.5, 2, 64, dtype=np.float32)[:, None]])
 @pytest.mark.parametrize("has_bias", [False, True])
-def test_a_plan_is_lowered_exactly(has_bias, tmp_path):
+def test_a_plan_is_lowered_exactly(has_bias, input_scales, tmp_path):
     def build():
         x = v1.placeholder(tf.float32, [None, 64], "input") @ tf.constant(weights(64, 64), name="first")
         x = tf.nn.bias_add(x, weights(64)) if has_bias else x
@@ -132,7 +133,9 @@ def test_a_plan_is_lowered_exactly(has_bias, tmp_path):
 
     model = opened(graph_of(build), tmp_path)
     values = np.random.default_rng(0).integers(-127, 128, (64, 64), np.int8)
-    weight = QuantizedWeight(values, np.linspace(0.001, 0.01, 64, dtype=np.float32)[None])
+    weight = QuantizedWeight(
+        values, np.linspace(0.001, 0.01, 64, dtype=np.float32)[None], input_scales=input_scales
+    )
     biases = {"matmul": weights(64, seed=1), "output": weights(16)}
     lowered = model.lowered(
         Plan({"first": weight}, biases=biases, halves=frozenset({"second"})), model.target(None)
@@ -142,4 +145,4 @@ def test_a_plan_is_lowered_exactly(has_bias, tmp_path):
     expected = hidden @ weights(64, 16).astype(np.float16) + biases["output"]
     np.testing.assert_allclose(run(graph, {"input": x}, ["output"])["output"], expected, atol=1e-5)
     assert ops(graph)["BiasAdd"] == 2
-    assert lowered.stored_bytes() < 0.4 * model.stored_bytes()
+    assert lowered.stored_bytes() < 0.45 * model.stored_bytes()

@@ -179,3 +179,14 @@ def test_a_signature_that_names_an_inner_tensor_is_refused():
     builder.model.signatureDefs[0].outputs[0].tensorIndex = 1
     with pytest.raises(InputError, match="no input or output"):
         opened(builder)
+
+
+def test_mediapipes_transposed_convolution_is_counted():
+    builder = Builder()
+    operands = [
+        builder.input("x", (1, 5, 5, 8)),
+        builder.random("weight", (3, 2, 2, 8)),
+        builder.random("bias", [3]),
+    ]
+    model = opened(builder.outputs(builder.op("Convolution2DTransposeBias", "y", operands, (1, 10, 10, 3))))
+    assert [node.macs for node in model.view().nodes] == [10 * 10 * 3 * 8]

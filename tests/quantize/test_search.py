@@ -17,7 +17,7 @@ def trial(speed, sqnr, integer=True, passed=True):
     verdict = SimpleNamespace(passed=passed, has_margin=passed, accuracy=SimpleNamespace(sqnr_db=sqnr))
     recipe = Recipe("", {}, static=frozenset("a" * integer))
     return SimpleNamespace(
-        recipe=recipe, verdict=verdict, speedup=Estimate(speed, speed - 0.01, speed + 0.01)
+        recipe=recipe, verdict=verdict, gain=speed, speedup=Estimate(speed, speed - 0.01, speed + 0.01)
     )
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import slim
 from tests.builders.onnx_models import Builder
-from tests.quantize.runs import normal, session, sqnr
+from tests.quantize.runs import normal, outputs, session, sqnr
 
 IMAGE, VECTOR = (32, 12, 12), (128,)
 
@@ -30,7 +31,7 @@ def vocoder():
 
 
 def simulated_quantization():
-    net, x = start(VECTOR)
+    net, x = start(VECTOR, opset=19)
     grid = net.constant(0.003), net.constant(np.int8(0))
     weight = net.node("DequantizeLinear", net.node("QuantizeLinear", net.random(128, 256), *grid), *grid)
     return net, net.node("Gemm", x, weight)
@@ -161,4 +162,7 @@ def test_the_result_is_small_and_every_channel_survives(build, tmp_path):
 
 
 def test_simulated_quantization_becomes_real_with_the_same_outputs(tmp_path):
-    assert sqnr(*quantized(simulated_quantization, tmp_path)) > 100
+    model, out, unseen = quantized(simulated_quantization, tmp_path)
+    # ONNX Runtime itself rounds the original's input, so it cannot be the reference.
+    (expected,) = ReferenceEvaluator(str(model)).run(None, unseen)
+    np.testing.assert_allclose(outputs(out, unseen), expected, atol=1e-5)

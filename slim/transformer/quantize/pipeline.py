@@ -12,6 +12,7 @@ from slim.samples.records import Samples
 from slim.transformer.quantize import search
 from slim.transformer.quantize.calibrate import NOT_CALIBRATED, calibrate
 from slim.transformer.quantize.groups import find_groups
+from slim.transformer.quantize.influence import measured_widths
 from slim.transformer.quantize.planner import Planner, Recipe
 from slim.transformer.quantize.recipes import Freedom, fastest_recipe, find_freedom, integer_recipes
 from slim.transformer.quantize.regions import real_operands
@@ -69,6 +70,8 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
     elif request.bits != 8 or request.max_bytes is not None:
         freedom = dataclasses.replace(freedom, static=frozenset(), dynamic=frozenset())
 
+    if target.timed_on_host and (freedom.static or freedom.dynamic):
+        bench.simplified_to(model)
     idle = _idle_static_nodes(model, freedom, bench)
     freedom = dataclasses.replace(freedom, static=frozenset()) if idle else freedom
 
@@ -87,13 +90,18 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
             refusals.append(f"{recipe.label}: {error}")
             return None
 
+    def error_of(recipe: Recipe) -> float:
+        return bench.error_of(model.lowered(planner.plan(recipe)[0], target))
+
     recipes = integer_recipes(freedom, widths, planner)
     trials = search.try_integer_recipes(recipes, attempt, target, freedom.integer_share, request.all_integer)
     if request.max_bytes is not None and not request.all_integer:
         other_bytes = model.stored_bytes() - sum(weight.bytes for weight in weights.values())
         trials = search.try_within_size(widths, attempt, other_bytes, request.max_bytes)
     elif not request.all_integer and search.needs_storage_trial(trials, target):
-        trials += search.try_storage_recipes(widths, attempt, request.bits)
+        trials += search.try_storage_recipes(
+            widths, attempt, request.bits, lambda: measured_widths(widths, error_of)
+        )
     if not trials:
         raise NativeError(refusals[0]) if refusals else InputError(_why_nothing_to_do(model, view, False))
     best = (
@@ -126,9 +134,7 @@ def _idle_static_nodes(model: Model, freedom: Freedom, bench: Bench) -> frozense
     widths = {name: widths_of(weight, 8, target, 1.0) for name, weight in weights.items()}
     plan, _ = Planner(view, weights, (), found, target, ()).plan(fastest_recipe(freedom, widths))
     try:
-        return (
-            frozenset() if search.is_worth_rounding(bench.speedup_of(model.lowered(plan, target))) else region
-        )
+        return region if bench.gain_of(model.lowered(plan, target)) < search.WORTH_ROUNDING else frozenset()
     except NativeError:
         return frozenset()  # the real trial will report it
 

@@ -7,14 +7,14 @@ from slim.transformer.quantize.planner import Recipe
 from slim.transformer.quantize.recipes import SPARE_SHARES, storage_recipe
 from slim.transformer.quantize.trials import Trial
 from slim.transformer.quantize.widths import Width, smallest_bytes
-from slim.verifier.intervals import Estimate
 
+Widths = Mapping[str, list[Width]]
 Try = Callable[[Recipe], Trial | None]
 """None if the runtime refuses the result."""
 
 _SAME_SPEED = 0.95
 """Plans within this factor count as equally fast, so accuracy decides between them and noise does not."""
-_WORTH_ROUNDING = 1.15
+WORTH_ROUNDING = 1.15
 """The least speed-up for which activations are rounded at all."""
 _LEAST_SHARE = 0.15
 """Less integer work than this cannot gain that much."""
@@ -52,10 +52,14 @@ def try_integer_recipes(
     return trials
 
 
-def try_storage_recipes(widths: Mapping[str, list[Width]], attempt: Try, bits: int) -> list[Trial]:
-    """Widens more and more weights until the guard passes."""
+def try_storage_recipes(
+    widths: Widths, attempt: Try, bits: int, measure: Callable[[], Widths]
+) -> list[Trial]:
+    """Widens more and more weights until the guard passes, at first by estimate and then by measurement."""
     trials: list[Trial] = []
-    for share in SPARE_SHARES[bits]:
+    first, *_ = SPARE_SHARES[bits]
+    for step, share in enumerate((first, *SPARE_SHARES[bits])):
+        widths = measure() if step == 1 and bits != 16 else widths
         recipe = storage_recipe(widths, share * smallest_bytes(widths))
         is_new = recipe.bits and all(recipe.bits != trial.recipe.bits for trial in trials)
         if is_new and (trial := attempt(recipe)):
@@ -65,9 +69,7 @@ def try_storage_recipes(widths: Mapping[str, list[Width]], attempt: Try, bits: i
     return trials
 
 
-def try_within_size(
-    widths: Mapping[str, list[Width]], attempt: Try, other_bytes: int, limit: int
-) -> list[Trial]:
+def try_within_size(widths: Widths, attempt: Try, other_bytes: int, limit: int) -> list[Trial]:
     """The most accurate mix within `limit` bytes. If that fails, the smallest one that passes."""
     trials: list[Trial] = []
     spare = limit - other_bytes - smallest_bytes(widths)
@@ -135,11 +137,7 @@ def _is_storage(trial: Trial) -> bool:
 
 
 def is_faster(trial: Trial) -> bool:
-    return is_worth_rounding(trial.speedup)
-
-
-def is_worth_rounding(speedup: Estimate) -> bool:
-    return speedup.value >= _WORTH_ROUNDING
+    return trial.gain >= WORTH_ROUNDING
 
 
 def _is_part_of(recipe: Recipe, other: Recipe) -> bool:

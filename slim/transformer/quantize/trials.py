@@ -14,6 +14,7 @@ from slim.system.isolation import scratch_folder
 from slim.system.threads import in_background
 from slim.transformer.quantize.guard import Guard, Verdict, judge
 from slim.transformer.quantize.planner import Planner, Recipe
+from slim.verifier.accuracy import compare_pairs
 from slim.verifier.comparison import LARGE_BYTES, bytes_on_disk
 from slim.verifier.intervals import Estimate
 from slim.verifier.latency import Latency, measure, speedup
@@ -21,6 +22,9 @@ from slim.verifier.outputs import Outputs, run_samples, stored_feeds
 
 _TIMING_SECONDS = 0.15
 _TIMING_ROUNDS = 5
+_FEW_BATCHES = 8
+_SMALL_BYTES = 8 << 20
+_BEYOND_NOISE = 1.08
 
 
 class Recording:
@@ -49,6 +53,8 @@ class Trial:
     before: Latency
     after: Latency
     speedup: Estimate
+    gain: float
+    """The part of the speed-up that quantizing brings, and not the simplifying before it."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Bench:
     def __init__(self, original: Model, baseline: Model, samples: Samples, guard: Guard) -> None:
         """Candidates are timed against `baseline`: the original, or its float form in their format."""
         self.samples, self.guard = samples, guard
+        self._float_speedup = 1.0
         self.timed_feeds = next(samples.batches()).feeds
         is_large = bytes_on_disk(original) > LARGE_BYTES
         runner = original.runner(RunOptions())
@@ -95,8 +102,21 @@ class Bench:
     def unload(self) -> None:
         self._original.result().calls.clear()
 
-    def speedup_of(self, model: Model) -> Estimate:
-        return speedup(*self._latencies(model, model.runner(RunOptions())))
+    def simplified_to(self, model: Model) -> None:
+        """A badly exported model gets faster by that alone. Large ones spend their time in layers anyway."""
+        if model.stored_bytes() < _SMALL_BYTES:
+            found = self.gain_of(model)
+            self._float_speedup = found if found > _BEYOND_NOISE else 1.0
+
+    def gain_of(self, model: Model) -> float:
+        return speedup(*self._latencies(model, model.runner(RunOptions()))).value / self._float_speedup
+
+    def error_of(self, model: Model) -> float:
+        """The relative error of the worst output and channel, on a few of the samples."""
+        few = self.samples.take(range(min(len(self.samples), _FEW_BATCHES * self.samples.batch_size)))
+        outputs = run_samples(model, model.runner(RunOptions()), few)
+        accuracy = compare_pairs(zip(self.reference, outputs, strict=False))
+        return 10 ** (-accuracy.sqnr_db / 10) + 0.1 * 10 ** (-accuracy.worst_channel_sqnr_db / 10)
 
     def trial(self, recipe: Recipe, planner: Planner, base: Model, target: Target) -> Trial:
         plan, errors = planner.plan(recipe)
@@ -106,16 +126,10 @@ class Bench:
         outputs = Recording(batches)
         before, after = self._latencies(model, runner)
         verdict = judge(self.guard, self.reference, outputs, self.samples)
+        ratio = speedup(before, after)
+        gain = ratio.value / self._float_speedup
         return Trial(
-            recipe,
-            model,
-            model.stored_bytes(),
-            errors,
-            outputs,
-            verdict,
-            before,
-            after,
-            speedup(before, after),
+            recipe, model, model.stored_bytes(), errors, outputs, verdict, before, after, ratio, gain
         )
 
     def _latencies(self, model: Model, runner: Runner) -> list[Latency]:

@@ -10,6 +10,7 @@ _LONGEST_CHANNEL_AXIS = 4096  # longer axes of outputs with several hold anchors
 _NOTHING = 1e-5  # a channel below this, both absolutely and relative to its output, is rounding residue
 _FIRES = 0.1  # the score from which a class takes part in decisions
 _FALSE_ALARM = 0.05
+_DRAWS_PER_VARYING = 2
 _SHORT_LOOP = 32
 
 
@@ -41,7 +42,7 @@ class ChannelSums:
 
     def __init__(self, axis: int, channels: int) -> None:
         self.axis, self.channels = axis, channels
-        self._signal, self._noise, self._nonzero = np.zeros((3, channels))
+        self._signal, self._noise, self._nonzero, self._total = np.zeros((4, channels))
         self._lowest, self._highest = np.full(channels, np.inf), np.full(channels, -np.inf)
         self._count = 0
 
@@ -51,6 +52,7 @@ class ChannelSums:
         signal, noise = channel_products(reference, reference), channel_products(error, error)
         self._signal += signal
         self._noise += noise
+        self._total += np.einsum("pcq->c", reference, dtype=np.float64)
         self._nonzero += np.count_nonzero(reference, axis=(0, 2))
         np.minimum(self._lowest, reference.min(axis=(0, 2)), out=self._lowest)
         np.maximum(self._highest, reference.max(axis=(0, 2)), out=self._highest)
@@ -72,7 +74,10 @@ class ChannelSums:
         typical = np.median(signal[live])
         # Chernoff's bound on the chance that n values of a typical channel have so little energy.
         ratio = np.clip(signal / typical, 1e-30, 1)
-        log_chance = self._nonzero / 2 * (np.log(ratio) + 1 - ratio)
+        # Where channels hardly vary between samples, each one's values are all a single draw.
+        varying = np.median(1 - self._total[live] ** 2 / self._count / signal[live])
+        draws = np.minimum(self._nonzero, 1 + max(varying, 0) * _DRAWS_PER_VARYING * self._count)
+        log_chance = draws / 2 * (np.log(ratio) + 1 - ratio)
         weak_by_chance = log_chance > math.log(_FALSE_ALARM / self.channels)
         yardsticks = np.where(weak_by_chance | ~live, np.maximum(signal, typical), signal)
 

@@ -194,3 +194,12 @@ def test_memory_does_not_grow_with_the_batches():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * batch["y"].nbytes
+
+
+def test_a_steady_logit_that_happens_to_be_near_zero_is_not_a_ruined_channel():
+    rng = np.random.default_rng(0)
+    steady = rng.normal(size=1000)
+    steady[3] = 1e-3
+    reference = (steady + rng.normal(0, 1e-4, (8, 1000))).astype(np.float32)
+    candidate = reference + rng.normal(0, 0.005, 1000).astype(np.float32)
+    assert compare([{"y": reference}], [{"y": candidate}]).worst_channel_sqnr_db > 25

@@ -1,6 +1,6 @@
 """Times every command, from the shell and from Python, on each format at a usual size and ten times that.
 
-    python scripts/benchmark_commands.py [COMMAND ...] [--blocks 4] [--repeats 1]
+    python scripts/benchmark_commands.py [COMMAND ...] [--blocks 3] [--repeats 1]
 
 The model is a residual network on 8x8x96 input with random weights, the same in each format. The shell's
 time is the whole process. Python's is one call, in a process that has already imported the verb.
@@ -103,7 +103,7 @@ def seconds_of(call: Callable[[], object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commands", nargs="*", default=list(COMMANDS))
-    parser.add_argument("--blocks", type=int, default=4, help="of the smaller model; each holds 1 MB")
+    parser.add_argument("--blocks", type=int, default=3, help="of the smaller model; each holds 1 MB")
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     compileall.compile_dir(ROOT / "slim", quiet=1)  # as an installation does

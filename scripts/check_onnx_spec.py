@@ -64,14 +64,19 @@ def rewritten(example: onnx.ModelProto, inputs: list[np.ndarray], form: str) -> 
     return model.SerializeToString(), feeds
 
 
+def is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+    """The runtime computes runs of float16 nodes in float32, so folding one moves where they round."""
+    tolerance = max(1e-3, 2 * float(np.finfo(expected.dtype).eps))
+    return np.allclose(found, expected, tolerance, 1e-6, equal_nan=True)
+
+
 def gives(model: Model, feeds: dict, expected: list[np.ndarray]) -> bool:
     try:
         found = model.runner(RunOptions()).run(feeds).values()
     except SlimError:
         return False
     return all(
-        a.shape == b.shape
-        and (np.allclose(a, b, 1e-3, 1e-6, equal_nan=True) if b.dtype.kind == "f" else np.array_equal(a, b))
+        a.shape == b.shape and (is_close(a, b) if b.dtype.kind == "f" else np.array_equal(a, b))
         for a, b in zip(found, expected, strict=True)
     )
 

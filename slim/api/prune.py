@@ -88,7 +88,7 @@ def _prune(job: _Job) -> Pruned:
     original = open_model(job.path, job.selection)
     out = job.out or _default_output(original)
     _check_suffix(original, out)
-    data_files = [file_of(job.data)] if isinstance(job.data, str | os.PathLike) else []
+    data_files = [file_of(os.fspath(job.data))] if isinstance(job.data, str | os.PathLike) else []
     check_writable(out, [*original.files, *data_files])
     with blaming_damage(original, job.selection):
         return _prune_opened(original, out, job)

@@ -1,13 +1,13 @@
 """Protobuf's wire format, for finding and replacing fields without parsing or copying a whole message."""
 
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import NamedTuple, TypeAlias, TypeVar
 
 Bytes: TypeAlias = bytes | memoryview | mmap.mmap
 Schema: TypeAlias = Mapping[str, Mapping[int, str]]
 """For each message type, the type of each field that leads towards the messages of interest."""
-Piece = TypeVar("Piece")
+Piece = TypeVar("Piece", bound=Sized)
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 MAX_MESSAGE_BYTES = (1 << 31) - 1

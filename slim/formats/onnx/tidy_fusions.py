@@ -71,7 +71,7 @@ def merge_transposes(step: Step, sweep: Sweep) -> bool:
 def merge_concats(step: Step, sweep: Sweep) -> bool:
     if step.op != "Concat":
         return False
-    node, parts = sweep.node(step), []
+    node, parts = sweep.node(step), list[str]()
     for at, name in enumerate(step.inputs):
         inner = sweep.feeder(step, at, "Concat")
         is_alike = inner and inner.attributes == step.attributes
@@ -98,7 +98,8 @@ def _slice_rows(node: pb.NodeProto, sweep: Sweep) -> list[tuple[int, ...]]:
     names = [*node.input[1:], "", ""][:4]
     if len(node.input) < 3 or not sweep.stored.issuperset(filter(None, names)):
         return []
-    starts, ends, axes, steps = (sweep.draft.constant(name).tolist() if name else None for name in names)
+    bounds: list[list[int]] = [sweep.draft.constant(name).tolist() if name else [] for name in names]
+    starts, ends, axes, steps = bounds
     return list(zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True))
 
 

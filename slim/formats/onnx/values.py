@@ -22,15 +22,12 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _slice(attributes: _Attributes, x: Array, *bounds: Any) -> Array:
-    starts, ends, axes, steps = (*bounds, None, None)[:4] if bounds else _slice_attributes(attributes)
+    given: tuple[Any, ...] = bounds or tuple(attributes.get(name) for name in ("starts", "ends", "axes"))
+    starts, ends, axes, steps = given + (None,) * (4 - len(given))
     index = [slice(None)] * x.ndim
     for at, (start, end) in enumerate(zip(starts, ends, strict=True)):
         index[at if axes is None else axes[at]] = slice(start, end, 1 if steps is None else steps[at])
     return x[tuple(index)]
-
-
-def _slice_attributes(attributes: _Attributes) -> tuple[Any, ...]:
-    return tuple(attributes.get(name) for name in ("starts", "ends", "axes", "steps"))
 
 
 def _reduce(function: Callable[..., Array]) -> Callable[..., Array]:

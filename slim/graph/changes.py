@@ -120,7 +120,7 @@ class Plan:
     constants: Mapping[str, Array] = field(default_factory=dict)
     """New float values of other constants, applied before anything is put on a grid."""
     input_maps: Mapping[str, InputMap] = field(default_factory=dict)
-    """By node, for DYNAMIC layers, where `Target.maps_inputs`."""
+    """By node, for DYNAMIC layers and those with int4 weights, where `Target.maps_inputs`."""
     bypasses: Mapping[str, Array] = field(default_factory=dict)
     """By node: the float weights [channels, out] of its input map's bypassed channels."""
     halves: frozenset[str] = frozenset()

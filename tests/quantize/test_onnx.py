@@ -115,6 +115,17 @@ def test_other_widths(tmp_path, precision, size, least_db):
     assert sqnr(model, result.output, {"x": normal(8, 5, 256, seed=1)}) >= least_db
 
 
+def test_int4_sends_the_loudest_inputs_around_the_rounding(tmp_path):
+    net, offsets = Builder(), np.where(np.arange(256) == 9, 200, 0).astype(np.float32)
+    weight = net.random(256, 512)
+    weight[9] /= 200
+    net.output(net.node("MatMul", net.input("x", ["batch", 256]), weight))
+    model = net.save(tmp_path / "model.onnx")
+    result = slim.quantize(model, precision="int4", data=normal(400, 256) + offsets, target="mobile")
+    assert result.plan == "int4 weights"
+    assert sqnr(model, result.output, {"x": normal(16, 256, seed=1) + offsets}) > 21
+
+
 def test_more_room_gives_more_accuracy_within_the_size(tmp_path):
     model, data = mlp((128, 128, 128, 128, 64)).save(tmp_path / "model.onnx"), {"x": normal(400, 128)}
     found = {

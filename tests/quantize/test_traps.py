@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import slim
 from tests.builders.onnx_models import Builder
-from tests.quantize.runs import normal, outputs, session, sqnr
+from tests.quantize.runs import executed_ops, normal, outputs, session, sqnr
 
 IMAGE, VECTOR = (32, 12, 12), (128,)
 
@@ -159,6 +159,11 @@ def test_the_result_is_small_and_every_channel_survives(build, tmp_path):
     before, after = session(model), session(out)
     for ports in ("get_inputs", "get_outputs"):
         assert len({tuple((p.name, p.type) for p in getattr(each, ports)()) for each in (before, after)}) == 1
+
+
+def test_a_tied_embedding_is_multiplied_on_integers(tmp_path):
+    _, out, _ = quantized(tied_embedding, tmp_path)
+    assert executed_ops(out).count("DynamicQuantizeMatMul") == 2
 
 
 def test_simulated_quantization_becomes_real_with_the_same_outputs(tmp_path):

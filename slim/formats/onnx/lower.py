@@ -29,7 +29,7 @@ def lower(model: OnnxModel, plan: Plan, target: Target) -> OnnxModel:
             _set_bias(draft, node, plan.biases[node.name].astype(view.tensors[node.layer.weight].dtype))
     weights = StoredWeights(draft, view, plan)
     lower_static(draft, view, plan, static, weights)
-    lower_dynamic(draft, plan, dynamic, weights)
+    lower_dynamic(draft, view, plan, dynamic, weights)
     weights.serve_float_readers()
     return draft.finish()
 

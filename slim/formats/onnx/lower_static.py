@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slim.formats.onnx.draft import Draft
-from slim.formats.onnx.lower_weights import StoredWeights, emit
+from slim.formats.onnx.lower_products import emit
+from slim.formats.onnx.lower_weights import StoredWeights
 from slim.graph import Grid, Kind, Node, Plan, View
 
 _UNSIGNED = 128  # uint8 activations with int8 weights are what x86 kernels multiply

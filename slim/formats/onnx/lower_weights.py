@@ -1,15 +1,15 @@
 """Weights stored in few bits, and the nodes that widen them for each kind of reader."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from slim.formats.onnx.draft import Draft
+from slim.formats.onnx.lower_products import emit, mapped_input, product_output
 from slim.formats.onnx.ops import MICROSOFT
 from slim.formats.onnx.proto import pb
-from slim.graph import Array, Kind, Node, Plan, QuantizedWeight, View
+from slim.graph import Array, Kind, Mode, Node, Plan, QuantizedWeight, View
 
 _FLOAT_TYPES = {
     "float32": pb.TensorProto.FLOAT,
@@ -17,20 +17,6 @@ _FLOAT_TYPES = {
     "float64": pb.TensorProto.DOUBLE,
 }
 _INT8_COMPUTE = 4  # MatMulNBits' accuracy level at which it rounds each block of its input to int8
-
-
-def emit(draft: Draft, op: str, *inputs: str, **options: Any) -> str:
-    """Adds an unnamed node, and returns its one output."""
-    return draft.add_node(op, inputs, [draft.unique("t")], **options).output[0]
-
-
-def before_bias(draft: Draft, result: str, bias: Sequence[str], graph: pb.GraphProto) -> str:
-    """The tensor that a replacement for a layer's product must write, given the layer's bias if any."""
-    if not any(bias):
-        return result
-    product = draft.unique("t")
-    draft.add_node("Add", [product, *bias], [result], graph=graph)
-    return product
 
 
 class StoredWeights:
@@ -51,7 +37,9 @@ class StoredWeights:
             for node in self._view.readers(name):
                 if name not in node.inputs or node.name in self._plan.modes:
                     continue
-                if weight is not None and weight.bits == 4:
+                if self._only_feeds_integer_products(node):
+                    self._replaced.append(node.name)
+                elif weight is not None and weight.bits == 4:
                     self._read_blocks(node, name, weight)
                 elif node.kind is Kind.GATHER and (weight is None or _varies_only_along(weight, node.axes)):
                     self._gather_then_widen(node, name)
@@ -62,6 +50,14 @@ class StoredWeights:
                     )
                     proto.input[:] = [widen(name) if operand == name else operand for operand in proto.input]
         self._draft.remove_nodes(self._replaced)
+
+    def _only_feeds_integer_products(self, node: Node) -> bool:
+        if node.kind is not Kind.TRANSPOSE:
+            return False
+        result, modes = node.outputs[0], self._plan.modes
+        readers = self._view.readers(result)
+        is_weight = [modes.get(each.name) is Mode.DYNAMIC and each.inputs[1] == result for each in readers]
+        return bool(is_weight) and all(is_weight) and result not in self._view.graph.outputs
 
     def _integers(self, name: str) -> str:
         weight = self._plan.weights.get(name)
@@ -149,9 +145,11 @@ class StoredWeights:
         for product in products:
             self._replaced.append(product.name)
             graph = draft.graph_of_node(product.name)
-            result = before_bias(draft, product.outputs[0], draft.node(product.name).input[2:], graph)
+            result = product_output(draft, self._plan, product, draft.node(product.name).input[2:], graph)
             options |= {"K": inputs, "N": outputs, "accuracy_level": _INT8_COMPUTE, "graph": graph}
-            draft.add_node("MatMulNBits", [product.inputs[0], *stored], [result], **options)
+            draft.add_node(
+                "MatMulNBits", [mapped_input(draft, self._plan, product), *stored], [result], **options
+            )
 
 
 def _varies_only_along(weight: QuantizedWeight, axes: tuple[int, ...] | None) -> bool:

@@ -41,7 +41,7 @@ def _sections(result: Quantized, layers: bool) -> Iterator[Section]:
     yield Table("Layers", columns, tuple(map(_decision_row, result.decisions)), None if layers else 0)
     if not layers:
         yield from _reasons(result.decisions)
-    yield Treemap("Weights as stored", tuple((each.weight, each.stored_bytes) for each in result.decisions))
+    yield Treemap("Weights as stored", tuple((each.node, each.stored_bytes) for each in result.decisions))
     *figures, notes = comparison.sections(result)
     yield notes
     # The before/after table is what the screen ends with.

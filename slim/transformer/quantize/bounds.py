@@ -33,7 +33,7 @@ def without_useless_extremes(view: View, channels: Mapping[str, Channels]) -> di
 def _needed_by(
     node: Node, name: str, needed: Mapping[str, Bounds], view: View, channels: Mapping[str, Channels]
 ) -> Bounds:
-    if name not in node.data_inputs:
+    if name not in node.data_inputs or not node.outputs:
         return _UNBOUNDED
     low, high = needed.get(node.outputs[0], _UNBOUNDED)
     if node.clamp:

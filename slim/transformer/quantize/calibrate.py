@@ -87,7 +87,9 @@ def _tapped(
     """Each batch's number of samples, and its tensors."""
     macs = sum(node_macs(node, view) or 0 for node in view.graph.nodes)
     threads = max(min(macs // _MACS_PER_THREAD, host.cpu_count(), _MOST_THREADS), 1)
-    runner = model.runner(RunOptions(threads=threads, taps=taps))
+    # A streaming model's variables have to fill up for its tensors to show their ranges.
+    streams = any(tensor.dtype == "resource" for tensor in view.tensors.values())
+    runner = model.runner(RunOptions(threads=threads, taps=taps, keeps_state=streams))
 
     def run(batch: Batch) -> tuple[int, dict[str, Array]]:
         results = runner.run(stored_feeds(model.inputs, batch.feeds))

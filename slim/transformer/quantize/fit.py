@@ -50,7 +50,8 @@ def fit_weight(weight: Weight, moments: Moments | None, options: FitOptions) -> 
     gains = np.ones((groups, fan_in), np.float32)
     if options.input_gains is not None:
         gains = np.repeat(options.input_gains.astype(np.float32), weight.taps).reshape(groups, fan_in)
-    divisors = np.where(gains == 0, np.float32(np.inf), gains)
+    # Other readers still need the weights of a dropped channel.
+    divisors = np.where(gains == 0, np.float32(np.inf if weight.is_private else 1), gains)
     is_depthwise = groups > 1 and fan_in == weight.taps
     limits = Limits(-8, 7) if options.bits == 4 else Limits(-127, 127)
     if options.pair_limit and not is_depthwise:

@@ -13,6 +13,8 @@ from slim.verifier.metric import Metric, MetricScore, metric_score
 from slim.verifier.outputs import Outputs
 
 DEFAULT_MAX_DROP = 1.0
+_INT4_PERPLEXITY_RISE = 8.0
+"""In percent. It costs a language model about one point of next-token accuracy."""
 _LEAST_DB = 18.0
 _LEAST_CHANNEL_DB = 10.0
 _PROBABILITY_ALLOWANCE_DB = 8.0
@@ -34,6 +36,7 @@ class Guard:
     """In points of accuracy, or of the user's metric."""
     min_sqnr: float | None = None
     metric: Metric | None = None
+    is_int4: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ def judge(
             failures.append(
                 f"the metric falls from {score.before:.4g} to {score.after:.4g}, over {max_drop:g} points"
             )
+    decides = guard.metric is None and (guard.min_sqnr is None or guard.max_drop is not None)
     drops, has_margin = [], True
     for output in accuracy.outputs if not failures else ():
         first = next(iter(reference))[output.name]
@@ -77,18 +81,24 @@ def judge(
             # A row of numbers may as well be a regression or an embedding, where ranks mean nothing.
             if is_classifier or output.is_discrete or output.sqnr_db < _BEYOND_DOUBT_DB:
                 drops.append(drop)
-                decides = guard.metric is None and (guard.min_sqnr is None or guard.max_drop is not None)
                 if decides and drop > max_drop:
                     failures.append(
                         f"output {output.name!r} loses about {drop:.1f} points, over {max_drop:g}"
                     )
+        if output.perplexity is not None and not samples.synthetic and decides:
+            rise = 100 * (output.perplexity.after / output.perplexity.before - 1)
+            most = _INT4_PERPLEXITY_RISE if guard.is_int4 and guard.max_drop is None else max_drop
+            if not rise <= most:
+                failures.append(f"perplexity rises by {rise:.1f}%, over {most:g}%")
         if not (output.is_discrete or output.is_resized):
-            has_own_judge = guard.metric is not None or (guard.max_drop is not None and drop is not None)
+            has_own_judge = guard.metric is not None or (
+                guard.max_drop is not None and (drop is not None or output.perplexity is not None)
+            )
             failures += _signal_failures(
                 output, guard.min_sqnr, are_probabilities and not samples.synthetic, has_own_judge
             )
             has_margin &= _has_margin(output, first, is_classifier, samples.synthetic, max_drop)
-    is_users_own = guard != Guard()
+    is_users_own = guard != Guard(is_int4=guard.is_int4)
     has_margin = not failures and (has_margin or is_users_own)
     return Verdict(accuracy, max(drops, default=None), score, tuple(failures), has_margin)
 

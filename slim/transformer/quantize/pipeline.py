@@ -144,7 +144,11 @@ def _calibrated_planner(model: Model, freedom: Freedom, samples: Samples | None)
     groups = find_groups(view, weights)
     calibration = NOT_CALIBRATED
     if samples is not None:
-        axes = {name: axis for group in groups for name, axis in group.axes.items()}
+        axes = {
+            w.layer.input: w.layer.channel_axis % len(shape)
+            for w in weights.values()
+            if w.layer and (shape := view.tensors[w.layer.input].shape)
+        } | {name: axis for group in groups for name, axis in group.axes.items()}
         wanted = {name: axes.get(name) for name in (*gridded, *freedom.observed)}
         calibration = calibrate(model, view, weights.values(), wanted, samples)
     return Planner(view, weights, groups, calibration, freedom.target, gridded)

@@ -20,7 +20,7 @@ from slim.transformer.quantize.grids import assign_grids
 from slim.transformer.quantize.groups import ChannelGroup, has_constant_bias
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.sensitivity import active_importance, find_importance, input_importance
-from slim.transformer.quantize.smooth import Smoothing, choose_smoothings, smoothings
+from slim.transformer.quantize.smooth import Smoothing, choose_smoothings, outlier_bypass, smoothings
 from slim.transformer.quantize.weights import Weight
 
 
@@ -174,7 +174,7 @@ class Planner:
         """The weights that read each input of a dynamic layer, and the map that the input gets."""
         by_input: dict[str, list[Weight]] = {}
         for weight in self.weights.values():
-            if weight.node and weight.layer and weight.node.name in dynamic:
+            if weight.node and weight.layer and weight.node.name in dynamic and len(weight.products) == 1:
                 source = self._observed.get(weight.layer.input)
                 if source is not None and len(source.mean) > 1:
                     by_input.setdefault(weight.layer.input, []).append(weight)
@@ -183,25 +183,31 @@ class Planner:
             key = tuple(weight.name for weight in weights)
             if key not in self._smoothings:
                 found = smoothings(weights, self._observed[name], all(map(self._has_bias, weights)))
-                may_map = self.target.maps_inputs and all(weight.is_private for weight in weights)
-                self._smoothings[key] = found if may_map else found[:1]
+                self._smoothings[key] = found if self.target.maps_inputs else found[:1]
             options[name] = self._smoothings[key]
         work = sum(weight.size for weights in by_input.values() for weight in weights)
         return [(by_input[name], each) for name, each in choose_smoothings(options, share * work).items()]
 
     def _apply_smoothing(self, recipe: Recipe, changes: _Changes) -> None:
-        for weights, smoothing in self.smoothed(recipe.dynamic, recipe.smoothing):
-            found = smoothing.map
-            for weight in weights if found is not None else ():
-                assert weight.node is not None and found is not None
-                if weight.name in changes.input_gains:  # equalized already
-                    continue
-                changes.input_maps[weight.node.name] = found
-                changes.input_gains[weight.name] = found.scale
-                if len(found.bypassed):
-                    columns = weight.matrix()[0][:, found.bypassed].T
-                    gains = changes.output_gains.get(weight.name, 1)
-                    changes.bypasses[weight.node.name] = (columns * gains).astype(np.float32, order="C")
+        maps = [
+            (w, each.map)
+            for weights, each in self.smoothed(recipe.dynamic, recipe.smoothing)
+            for w in weights
+        ]
+        for weight in self.weights.values() if self.target.maps_inputs else ():
+            source = self._observed.get(weight.layer.input) if weight.layer and weight.node else None
+            is_single = len(weight.products) == 1 and weight.dtype == "float32"
+            if recipe.bits.get(weight.name) == 4 and is_single and source is not None:
+                maps.append((weight, outlier_bypass(source, self._has_bias(weight))))
+        for weight, found in maps:
+            # An input that was equalized has other statistics than the map was made for.
+            if found is None or weight.node is None or weight.name in changes.input_gains:
+                continue
+            changes.input_maps[weight.node.name] = found
+            changes.input_gains[weight.name] = found.scale
+            if len(found.bypassed):
+                columns = weight.matrix()[0][:, found.bypassed].T * changes.output_gains.get(weight.name, 1)
+                changes.bypasses[weight.node.name] = columns.astype(np.float32, order="C")
 
     def _span(self, name: str, changes: _Changes, bits: int) -> tuple[float, float]:
         if self.view.is_constant(name):
@@ -228,7 +234,7 @@ class Planner:
         self, weight: Weight, recipe: Recipe, grids: Mapping[str, Grid], changes: _Changes
     ) -> tuple[QuantizedWeight, float]:
         integer = [
-            node for node in weight.readers if node.name in recipe.static or node.name in recipe.dynamic
+            node for node, _ in weight.uses if node.name in recipe.static or node.name in recipe.dynamic
         ]
         gains = changes.output_gains.get(weight.name, np.ones(1))
         bits, input_gains = recipe.bits[weight.name], changes.input_gains.get(weight.name)

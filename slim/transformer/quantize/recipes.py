@@ -79,7 +79,7 @@ class Freedom:
     def macs_per_element(self, nodes: Collection[str]) -> float:
         """How much arithmetic the nodes do for each value that they write."""
         chosen = [node for node in self.view.graph.nodes if node.name in nodes]
-        elements = sum(self.view.tensors[node.outputs[0]].size or 0 for node in chosen)
+        elements = sum(self.view.tensors[name].size or 0 for node in chosen for name in node.outputs[:1])
         return sum(node_macs(node, self.view) or 0 for node in chosen) / (elements or 1)
 
 
@@ -97,12 +97,12 @@ def find_freedom(
     all_integer: bool,
 ) -> Freedom:
     nodes = [node for node in view.graph.nodes if node.name not in kept]
-    dynamic = frozenset(
+    dynamic = frozenset(node.name for node in nodes) & {
         node.name
-        for node in nodes
-        if node.layer and can_be_dynamic(node, weights, target)
-        if weights[node.layer.weight].size >= _SMALLEST_DYNAMIC
-    )
+        for weight in weights.values()
+        for node in weight.products
+        if can_be_dynamic(node, weight, target) and weight.size >= _SMALLEST_DYNAMIC
+    }
     static = frozenset(
         node.name for node in nodes if calibrated and can_be_static(node, view, weights, target)
     )
@@ -158,7 +158,7 @@ def _mixed_recipes(freedom: Freedom, widths: Mapping[str, list[Width]], planner:
         static = freedom.region(freedom.static - _touching(_worst(errors, left), freedom))
         yield _recipe(freedom, widths, static, freedom.dynamic - static)
     smoothed = planner.smoothed(freedom.dynamic, _SMOOTHING[1])
-    errors = {weight.readers[0].name: each.error for weights, each in smoothed for weight in weights}
+    errors = {node.name: each.error for weights, each in smoothed for w in weights for node in w.products}
     for left in (1.0, *_ERROR_LEFT[:2]):
         recipe = _recipe(freedom, widths, frozenset(), freedom.dynamic - _worst(errors, left))
         yield replace(recipe, smoothing=_SMOOTHING[1])
@@ -184,10 +184,10 @@ def _recipe(
     wide: frozenset[str] = frozenset(),
 ) -> Recipe:
     integer = static | dynamic
-    needed = {name for name in widths if any(node.name in integer for node in freedom.weights[name].readers)}
+    needed = {name for name in widths if any(node.name in integer for node, _ in freedom.weights[name].uses)}
     rest = {name: options for name, options in widths.items() if name not in needed}
     bits = allocate(rest, SPARE_SHARES[8][0] * smallest_bytes(widths)) | dict.fromkeys(needed, 8)
-    layers = [node.name for node in freedom.view.graph.nodes if node.layer and node.layer.weight in widths]
+    layers = [node.name for name in widths for node in freedom.weights[name].products]
     parts = {"static int8": static - wide, "16-bit activations": wide, "dynamic int8": dynamic}
     counts = {label: len(names.intersection(layers)) for label, names in parts.items()}
     counts["float compute"] = len(set(layers) - integer)

@@ -33,11 +33,10 @@ def can_be_static(node: Node, view: View, weights: Mapping[str, Weight], target:
     return weight is not None and weight.has_integer_form and has_constant_bias(node, view)
 
 
-def can_be_dynamic(node: Node, weights: Mapping[str, Weight], target: Target) -> bool:
-    weight = weights.get(node.layer.weight) if node.layer else None
-    if weight is None or weight.layer is None or node.op not in target.dynamic_ops:
+def can_be_dynamic(node: Node, weight: Weight, target: Target) -> bool:
+    if weight.layer is None or node.op not in target.dynamic_ops or weight.dtype != "float32":
         return False
-    return weight.has_integer_form and weight.dtype == "float32"
+    return weight.has_integer_form or (weight.is_tied and target.maps_inputs)
 
 
 def worthwhile_region(view: View, eligible: Collection[str], target: Target) -> frozenset[str]:

@@ -21,6 +21,7 @@ _OUTLIER = 2.0
 _MACS_PER_ELEMENT = 16
 """A float pass over one element takes about as long as this many int8 multiply-accumulates."""
 _LEAST_GAIN = 0.85
+_QUIET_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ def choose_smoothings(options: Mapping[str, list[Smoothing]], budget: float) -> 
     return {name: options[name][at] for name, at in chosen.items()}
 
 
+def outlier_bypass(source: Channels, corrects_bias: bool) -> InputMap | None:
+    """For coarse weights, whose error the few loudest inputs would multiply beyond all the others."""
+    power = source.variance + (0 if corrects_bias else source.mean**2)
+    ordinary = _ordinary(np.sqrt(power))
+    return InputMap(ordinary.astype(np.float32)) if power @ ordinary < _QUIET_SHARE * power.sum() else None
+
+
 def _candidates(weights: Sequence[Weight], source: Channels, may_shift: bool) -> Iterator[Smoothing]:
     rows, width = np.ones(1), len(source.mean)
     importance = np.sum([input_importance(weight, rows) for weight in weights], axis=0)
@@ -61,6 +69,8 @@ def _candidates(weights: Sequence[Weight], source: Channels, may_shift: bool) ->
 
     ones = np.ones(width)
     yield Smoothing(None, 0, error(0.0, ones, ones))
+    # A weight with other readers cannot be rescaled, but its outlier inputs can still go around it.
+    strengths = _STRENGTHS if all(weight.is_private for weight in weights) else ((0.0, 1.0),)
     middle = (source.highs.mean(axis=0) + source.lows.mean(axis=0)) / 2
     for centre in [None, middle] if may_shift else [None]:
         offset = 0.0 if centre is None else centre
@@ -71,7 +81,7 @@ def _candidates(weights: Sequence[Weight], source: Channels, may_shift: bool) ->
             # A bypass writes a second product, and adds it.
             bypass = 0 if kept is ones else 3 * sum(weight.size for weight in weights) // width
             cost = _MACS_PER_ELEMENT * (width * (1 if centre is None else 2) + bypass)
-            for exponent, floor in _STRENGTHS:
+            for exponent, floor in strengths:
                 gains, new_gains = (
                     kept * (each / median + floor) ** -exponent for each in (typical, held_out)
                 )

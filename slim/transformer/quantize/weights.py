@@ -53,6 +53,20 @@ class Weight:
         )
 
     @property
+    def is_tied(self) -> bool:
+        """Its rows are both looked up and multiplied by, as a decoder's embeddings are."""
+        return self.layer is not None and all(
+            (layer.plain and layer.layout == "OI")
+            if layer
+            else (use.kind is Kind.GATHER and use.axes == (0,))
+            for use, layer in self.uses
+        )
+
+    @property
+    def products(self) -> tuple[Node, ...]:
+        return tuple(use for use, layer in self.uses if layer is not None)
+
+    @property
     def is_incidental(self) -> bool:
         """Not for a product or a lookup: anchors and positional terms, which tolerate little error."""
         return self.layer is None and not any(node.kind in _WEIGHTED for node in self.readers)
@@ -128,9 +142,9 @@ def find_weights(view: View) -> dict[str, Weight]:
 
 
 def _uses(name: str, reader: Node, view: View) -> list[tuple[Node, Layer | None]]:
-    result = reader.outputs[0]
-    if reader.kind is not Kind.TRANSPOSE or reader.axes != (1, 0) or result in view.graph.outputs:
+    if reader.kind is not Kind.TRANSPOSE or reader.axes != (1, 0) or reader.outputs[0] in view.graph.outputs:
         return [(reader, _layer_with_weight(name, reader))]
+    result = reader.outputs[0]
     layers = [(node, _layer_with_weight(result, node)) for node in view.readers(result)]
     return [
         (node, dataclasses.replace(layer, weight=name, layout=layer.layout[::-1]))

@@ -130,6 +130,14 @@ def test_a_size_that_is_declared_free_but_is_not_is_found(tmp_path):
     assert (check.failure, check.second_shapes) == (None, None)
 
 
+def test_sizes_that_must_differ_are_found(tmp_path):
+    net, x = started(["rows", 4])
+    both = net.node("Concat", net.node("Identity", x), net.input("more", ["others", 4]), axis=0)
+    path = ended(net, net.node("MatMul", net.random(2, 7), both)).save(tmp_path / "net.onnx")
+    (check,) = slim.prune(path).checks
+    assert check.failure is None
+
+
 def test_a_change_that_shows_only_at_another_size_is_caught(tmp_path, monkeypatch):
     net, x = started(["batch", 4])
     path = ended(net, net.node("ReduceMean", x, axes=[0], name="mean")).save(tmp_path / "net.onnx")

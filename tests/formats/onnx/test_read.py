@@ -191,6 +191,12 @@ def test_nodes_are_counted_before_they_are_parsed(tmp_path, monkeypatch):
         open_model(path)
 
 
+def test_stored_tensors_are_counted_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 3)
+    with pytest.raises(InputError, match="more than 3 stored tensors"):
+        open_model(mlp().save(tmp_path / "model.onnx"))
+
+
 @pytest.fixture
 def external(tmp_path):
     (tmp_path / "folder").mkdir()

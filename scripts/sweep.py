@@ -84,7 +84,8 @@ def main() -> None:
                 kind, detail = FAULT, traceback.format_exc()
         detail = detail.replace(str(model), "").lstrip(": ")
         print(f"{model}: {kind}: {detail}", file=sys.stderr, flush=True)
-        counts[kind, re.split("[;:(]", detail)[0].strip() if kind == "refused" else ""] += 1
+        reason = re.split("[;:(]", detail.replace(model.name, "it"))[0].strip()
+        counts[kind, reason if kind == "refused" else ""] += 1
     rows = [(kind, count, reason) for (kind, reason), count in sorted(counts.items())]
     print(tabulate(rows, ("Outcome", "Models", "Reason"), "github"))
     sys.exit(any(kind == FAULT for kind, _ in counts))

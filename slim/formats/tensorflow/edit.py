@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-
 from slim.formats.tensorflow.nodes import channel_axis, local_name
 from slim.formats.tensorflow.program import (
     MAIN,

@@ -14,9 +14,6 @@ _TWO_OPERANDS = (Kind.ADD, Kind.SUB, Kind.MUL, Kind.DIV, Kind.GATHER)
 
 
 def check_program(program: Program, path: Path) -> None:
-    limits.check_count(
-        path, "nodes", sum(len(graph.operators) for graph in program.subgraphs), limits.MAX_NODES
-    )
     for tensor in program.tensors.values():
         limits.check_shape(path, tensor.name, tensor.shape)
         _check_tensor(tensor, program)

@@ -78,6 +78,10 @@ class Table:
     def vector(self, slot: int, code: str) -> tuple[Any, ...]:
         return self._reader.vector(position, code) if (position := self._target(slot)) else ()
 
+    def length(self, slot: int) -> int:
+        """Of a list of tables, none of which is read."""
+        return len(self._reader.span(position, 4)) // 4 if (position := self._target(slot)) else 0
+
     def blob(self, slot: int) -> memoryview:
         return self._reader.span(position, 1) if (position := self._target(slot)) else memoryview(b"")
 

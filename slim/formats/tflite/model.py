@@ -41,7 +41,7 @@ def from_bytes(data: bytes, path: Path, selection: Selection = _DEFAULT) -> "Tfl
 
 def _open(data: memoryview, path: Path, selection: Selection, source: Path | bytes) -> "TfliteModel":
     with parsing(path):
-        program = read_program(data)
+        program = read_program(data, path)
         check_program(program, path)
     model = TfliteModel(path, program, selection, data, source)
     entry = model.entry

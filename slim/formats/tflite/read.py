@@ -4,6 +4,7 @@ import dataclasses
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from slim.formats.files import release
@@ -13,21 +14,31 @@ from slim.formats.tflite.flatbuffer import Damaged, Reader, Table
 from slim.formats.tflite.program import NO_DATA, OpCode, Operator, Program, Signature, StoredTensor, Subgraph
 from slim.formats.tflite.schema import Options
 from slim.formats.tflite.values import LARGE_FILE_BYTES
-from slim.graph import Quantization
+from slim.graph import Quantization, limits
 from slim.graph.names import fresh_name
 
 Item = TypeVar("Item")
+_MAX_TENSORS = 4 * limits.MAX_NODES
 PARAMETER_FIELDS = ("scales", "zeroPoints")
 """The fields of quantization details that hold tensor numbers."""
 
 
-def read_program(data: memoryview) -> Program:
+def read_program(data: memoryview, path: Path) -> Program:
     """Raises `Damaged` unless every offset and number in the file leads somewhere."""
     try:
+        _check_counts(Reader(data).root(), path)
         return _File(data).program()
     except (struct.error, TypeError, ValueError, IndexError) as error:
         # The generated classes report a bad offset as any of these.
         raise Damaged("an offset points outside the file") from error
+
+
+def _check_counts(root: Table, path: Path) -> None:
+    limits.check_count(path, "subgraphs", root.length(2), limits.MAX_NODES)
+    subgraphs = list(root.tables(2))
+    limits.check_count(path, "nodes", sum(graph.length(3) for graph in subgraphs), limits.MAX_NODES)
+    limits.check_count(path, "tensors", sum(graph.length(0) for graph in subgraphs), _MAX_TENSORS)
+    limits.check_count(path, "buffers", root.length(4), _MAX_TENSORS)
 
 
 def _pick(items: Sequence[Item], index: int, what: str) -> Item:

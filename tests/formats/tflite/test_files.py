@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from slim.errors import InputError, NativeError
 from slim.formats.tflite import c_array, micro, values, write
+from slim.formats.tflite.flatbuffer import Writer
 from slim.formats.tflite.model import from_bytes
 from slim.formats.tflite.program import StoredTensor
-from slim.graph import Kind, RunOptions, Selection
+from slim.graph import Kind, RunOptions, Selection, limits
 from tests.builders import tflite_models
 from tests.builders.tflite_models import Builder, options
 from tests.formats.tflite.single_ops import opened, random_feeds, single_op, static_plan
@@ -190,3 +191,12 @@ def test_mediapipes_transposed_convolution_is_counted():
     ]
     model = opened(builder.outputs(builder.op("Convolution2DTransposeBias", "y", operands, (1, 10, 10, 3))))
     assert [node.macs for node in model.view().nodes] == [10 * 10 * 3 * 8]
+
+
+def test_too_many_nodes_are_refused_before_any_is_read():
+    writer = Writer()
+    # Each offset is 0, which leads to no valid table.
+    nodes = writer.data(bytes(4 * (limits.MAX_NODES + 1)), 4, 4)
+    root = writer.table(("I", 3), None, writer.tables([writer.table(None, None, None, nodes)]))
+    with pytest.raises(InputError, match="more than 1,000,000 nodes"):
+        opened(b"".join(writer.finish(root, b"TFL3", 16)))

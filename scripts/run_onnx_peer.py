@@ -39,6 +39,28 @@ def onnxruntime(model: str, samples: Samples, output: str, tuned: bool) -> None:
         quantization.quantize_static(model, output, Reader(), activation_type=unsigned, **options)
 
 
+def onnxruntime_int4(model: str, samples: Samples, output: str) -> None:
+    """Symmetric blocks of 32, tables included. It skips Gemm, so each becomes a MatMul and an Add first."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    proto, nodes = onnx.load(model), []
+    for node in proto.graph.node:
+        if node.op_type == "Gemm" and not any(a.i for a in node.attribute):
+            product = f"{node.name}/product"
+            nodes.append(onnx.helper.make_node("MatMul", node.input[:2], [product], node.name))
+            nodes.append(onnx.helper.make_node("Add", [product, node.input[2]], node.output))
+        else:
+            nodes.append(node)
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    proto = onnx.version_converter.convert_version(proto, 21)
+    options = {"block_size": 32, "is_symmetric": True, "op_types_to_quantize": ("MatMul", "Gather")}
+    quantizer = MatMulNBitsQuantizer(proto, **options)
+    quantizer.process()
+    quantizer.model.save_model_to_file(output)
+
+
 def nncf(model: str, samples: Samples, output: str, tuned: bool) -> None:
     """Tuned is the mixed preset with the overflow fix, and transformer mode for text."""
     import nncf
@@ -71,4 +93,4 @@ def read_samples(path: str) -> Samples:
 
 if __name__ == "__main__":
     peer, model, calibration, output = sys.argv[1:]
-    PEERS[peer](model, read_samples(calibration), output)
+    (PEERS | {"ort-int4": onnxruntime_int4})[peer](model, read_samples(calibration), output)

@@ -140,7 +140,13 @@ def gpt2(path: Path, data: argparse.Namespace) -> Splits:
 
     splits = windows("train.tsv"), windows("dev.tsv")
     network = AutoModelForCausalLM.from_pretrained(repository, attn_implementation="eager")
-    export(network, lambda network, ids: network(ids, use_cache=False).logits, splits[0], path)
+    # Without a mask, Transformers looks for packed sequences with an op that ONNX lacks.
+    export(
+        network,
+        lambda network, ids: network(ids, attention_mask=ids >= 0, use_cache=False).logits,
+        splits[0],
+        path,
+    )
     return splits
 
 

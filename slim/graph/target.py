@@ -28,5 +28,7 @@ class Target:
     16 bits. Depthwise kernels never do."""
     maps_inputs: bool = False
     """Lowering can apply `Plan.input_maps`."""
+    scales_inputs: bool = False
+    """Lowering can apply `QuantizedWeight.input_scales`, at no cost in speed."""
     weight_bits: tuple[int, ...] = (8, 16)
     """The widths in which constants can be stored: 4 and 8 as integers, 16 as float16."""

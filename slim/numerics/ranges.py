@@ -147,7 +147,7 @@ def range_for_values(values: NDArray, found: Range) -> Range:
     best = int(np.argmin(errors))
     if errors[best] >= 0.8 * errors[0]:
         return found
-    return Range(*map(float, ranges[best]), found.error * errors[best] / errors[0])
+    return Range(float(ranges[best][0]), float(ranges[best][1]), found.error * errors[best] / errors[0])
 
 
 def affine_grid(low: float, high: float) -> tuple[float, int]:

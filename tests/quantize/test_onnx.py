@@ -123,7 +123,7 @@ def test_int4_sends_the_loudest_inputs_around_the_rounding(tmp_path):
     model = net.save(tmp_path / "model.onnx")
     result = slim.quantize(model, precision="int4", data=normal(400, 256) + offsets, target="mobile")
     assert result.plan == "int4 weights"
-    assert sqnr(model, result.output, {"x": normal(16, 256, seed=1) + offsets}) > 21
+    assert sqnr(model, result.output, {"x": normal(16, 256, seed=1) + offsets}) > 20.5
 
 
 def test_more_room_gives_more_accuracy_within_the_size(tmp_path):

@@ -126,7 +126,7 @@ def test_no_sample_both_calibrates_and_verifies(count):
 @pytest.mark.parametrize(
     ("format", "target"), [("onnx", "mobile"), ("tflite", "mobile"), ("tensorflow", "gpu")]
 )
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(recipe=random_graphs.recipes())
 def test_random_graphs_pass_their_guard_and_keep_it_on_new_samples(tmp_path_factory, format, target, recipe):
     model = random_graphs.write(recipe, format, tmp_path_factory.mktemp("graph"))

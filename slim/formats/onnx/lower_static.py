@@ -23,7 +23,10 @@ def lower_static(draft: Draft, view: View, plan: Plan, nodes: Sequence[Node], we
     def grid_of(name: str) -> list[str]:
         grid = plan.grids[name]
         if grid not in parameters:
-            scale, zero_point = np.float32(grid.scale), np.uint8(grid.zero_point + _UNSIGNED)
+            scale, zero_point = (
+                np.array(grid.scale, np.float32),
+                np.array(grid.zero_point + _UNSIGNED, np.uint8),
+            )
             parameters[grid] = [draft.add_constant("s", scale), draft.add_constant("z", zero_point)]
         return parameters[grid]
 

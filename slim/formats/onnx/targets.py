@@ -21,10 +21,11 @@ _TARGETS = {
         # Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 255 * 128 still fits.
         pair_limit=128,
         maps_inputs=True,
+        scales_inputs=True,
         weight_bits=(4, 8, 16),
     ),
     # GPU providers send integer ops back to the CPU, while widened weights are folded when the model loads.
-    "gpu": Target("gpu", timed_on_host=False, weight_bits=(4, 8, 16)),
+    "gpu": Target("gpu", timed_on_host=False, scales_inputs=True, weight_bits=(4, 8, 16)),
 }
 _TARGETS["mobile"] = replace(_TARGETS["cpu"], name="mobile", timed_on_host=False)
 

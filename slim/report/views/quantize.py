@@ -35,7 +35,7 @@ def _sections(result: Quantized, layers: bool) -> Iterator[Section]:
     if result.expected_drop is not None:
         facts.append(("Expected loss", figure(max(result.expected_drop, 0), "{:.2f} points".format)))
     yield Facts("", tuple(facts))
-    columns = ("Plan tried", "Size", "SQNR", "Speed", "Guard")
+    columns: tuple[str, ...] = ("Plan tried", "Size", "SQNR", "Speed", "Guard")
     yield Table("", columns, tuple(map(_attempt_row, result.attempts)), None if result.attempts[1:] else 0)
     columns = ("Node", "Op", "Mode", "Stored as", "Size", "Weight SQNR", "Reason")
     yield Table("Layers", columns, tuple(map(_decision_row, result.decisions)), None if layers else 0)

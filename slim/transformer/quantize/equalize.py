@@ -89,7 +89,9 @@ def spread_of(
     name: str, view: View, channels: Mapping[str, Channels], importance: Mapping[str, Array]
 ) -> Spread:
     found, producer = channels[name], view.producers.get(name)
-    return Spread.of(found, importance.get(name, np.zeros(len(found.mean))), producer and producer.clamp)
+    return Spread.of(
+        found, importance.get(name, np.zeros(len(found.mean))), producer.clamp if producer else None
+    )
 
 
 def _gain_bounds(group: ChannelGroup, view: View, channels: Mapping[str, Channels]) -> Array | None:

@@ -99,7 +99,13 @@ def _damping(weight: Weight, moments: Moments | None) -> float:
     """A covariance from few rows per input has many spuriously quiet directions."""
     if moments is None or not weight.is_private:
         return _SHARED_DAMPING
-    return _LEAST_DAMPING + 0.1 * moments.blocks[0].shape[-1] / moments.rows
+    block, width = moments.blocks[0], moments.blocks[0].shape[-1]
+    inverse = 1 / np.sqrt(np.maximum(np.einsum("gii->gi", block), 0) + 1e-20)
+    correlations = np.square(block * inverse[:, :, None] * inverse[:, None]).sum(dtype=float)
+    live = np.count_nonzero(inverse < 1e9, axis=1)
+    # The share of the correlations that chance alone would give (Ledoit and Wolf's shrinkage).
+    chance = min(float(live @ (live - 1)) / moments.rows / max(correlations - live.sum(), 1e-9), 0.9)
+    return _LEAST_DAMPING + max(0.1 * width / moments.rows, chance**2 / (1 - chance))
 
 
 def _scales(part: Array, covariances: list[Array], limits: Limits, options: FitOptions) -> Array:

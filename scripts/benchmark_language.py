@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from benchmark_onnx import session
 from processes import run_measured
-from run_onnx_peer import read_samples
+from run_onnx_peer import INT4_PEERS, read_samples
 from tabulate import tabulate
 
 
@@ -40,8 +40,7 @@ def main() -> None:
     commands = {
         "slim --int8": [*slim, "--int8", "-o"],
         "slim --int4": [*slim, "--int4", "-o"],
-        "ort-tuned": [*peer, "ort-tuned", model, data],
-        "ort-int4": [*peer, "ort-int4", model, data],
+        **{name: [*peer, name, model, data] for name in ("ort-tuned", *INT4_PEERS)},
     }
     feeds = read_samples(str(arguments.folder / "eval.npz"))
     before = log_chances(model, feeds)

@@ -22,7 +22,8 @@ from run_onnx_peer import PEERS, read_samples
 from tabulate import tabulate
 
 COLUMNS = ("Model", "Tool", "SQNR dB", "Top-1", "Agreement", "Size", "Speed", "Wall s", "Peak MB")
-TIMING_ROUNDS = 60
+TIMING_ROUNDS = (8, 100)
+TIMING_SECONDS = 10
 
 
 def session(path: Path) -> onnxruntime.InferenceSession:
@@ -66,7 +67,10 @@ def score(folder: Path, results: dict[str, Path]) -> dict[str, list[str]]:
             noise[tool] += np.square(output - outputs["float"], dtype=float).sum()
             decisions[tool].append(output.argmax(-1).ravel())
     times: dict[str, list[float]] = {tool: [] for tool in sessions}
-    for _ in range(TIMING_ROUNDS):
+    deadline = time.perf_counter() + TIMING_SECONDS
+    for done in range(TIMING_ROUNDS[1]):
+        if done >= TIMING_ROUNDS[0] and time.perf_counter() > deadline:
+            break
         for tool, each in sessions.items():
             each.run(None, samples[0])  # so that no model pays for the cache that another one filled
             start = time.perf_counter()
@@ -77,7 +81,7 @@ def score(folder: Path, results: dict[str, Path]) -> dict[str, list[str]]:
         tool: [
             f"{10 * np.log10(signal / noise[tool]):.1f}" if noise[tool] else "",
             "" if labels is None else f"{100 * np.mean(chosen[tool] == labels):.1f}",
-            "" if labels is None else f"{100 * np.mean(chosen[tool] == chosen['float']):.1f}",
+            f"{100 * np.mean(chosen[tool] == chosen['float']):.1f}",
             f"{path.stat().st_size / results['float'].stat().st_size:.3f}",
             f"{np.median(times['float']) / np.median(times[tool]):.2f}",
         ]

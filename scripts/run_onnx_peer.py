@@ -6,6 +6,7 @@ python scripts/run_onnx_peer.py PEER MODEL CALIBRATION.npz OUTPUT
 import os
 import sys
 from functools import partial
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NNCF_CI"] = "1"
@@ -15,12 +16,15 @@ import numpy as np
 Samples = list[dict[str, np.ndarray]]
 
 
-def is_text(samples: Samples) -> bool:
-    return any(array.dtype.kind == "i" for array in samples[0].values())
+def is_transformer(model: str) -> bool:
+    """Its attention has a softmax in every block, where a classifier has at most one."""
+    with Path(model).open("rb") as file:
+        # Nodes are stored before the weights, and each has its op in field 4.
+        return file.read(4_000_000).count(b"\x22\x07Softmax") > 1
 
 
 def onnxruntime(model: str, samples: Samples, output: str, tuned: bool) -> None:
-    """Tuned is per-channel with reduce_range: static with uint8 activations, or dynamic for text."""
+    """Tuned is per-channel with reduce_range: static with uint8 activations, or dynamic for transformers."""
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -32,15 +36,15 @@ def onnxruntime(model: str, samples: Samples, output: str, tuned: bool) -> None:
     options = {"per_channel": True, "reduce_range": True}
     if not tuned:
         quantization.quantize_static(model, output, Reader())
-    elif is_text(samples):
+    elif is_transformer(model):
         quantization.quantize_dynamic(model, output, **options)
     else:
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(model, output, Reader(), activation_type=unsigned, **options)
 
 
-def onnxruntime_int4(model: str, samples: Samples, output: str) -> None:
-    """Symmetric blocks of 32, tables included. It skips Gemm, so each becomes a MatMul and an Add first."""
+def onnxruntime_int4(model: str, samples: Samples, output: str, ops: tuple[str, ...]) -> None:
+    """Symmetric blocks of 32. It skips Gemm, so each becomes a MatMul and an Add first."""
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
@@ -55,14 +59,14 @@ def onnxruntime_int4(model: str, samples: Samples, output: str) -> None:
     proto.graph.ClearField("node")
     proto.graph.node.extend(nodes)
     proto = onnx.version_converter.convert_version(proto, 21)
-    options = {"block_size": 32, "is_symmetric": True, "op_types_to_quantize": ("MatMul", "Gather")}
+    options = {"block_size": 32, "is_symmetric": True, "op_types_to_quantize": ops}
     quantizer = MatMulNBitsQuantizer(proto, **options)
     quantizer.process()
     quantizer.model.save_model_to_file(output)
 
 
 def nncf(model: str, samples: Samples, output: str, tuned: bool) -> None:
-    """Tuned is the mixed preset with the overflow fix, and transformer mode for text."""
+    """Tuned is the mixed preset with the overflow fix, and transformer mode for transformers."""
     import nncf
     import onnx
 
@@ -70,7 +74,7 @@ def nncf(model: str, samples: Samples, output: str, tuned: bool) -> None:
     if tuned:
         options = {
             "preset": nncf.QuantizationPreset.MIXED,
-            "model_type": nncf.ModelType.TRANSFORMER if is_text(samples) else None,
+            "model_type": nncf.ModelType.TRANSFORMER if is_transformer(model) else None,
             "advanced_parameters": nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
         }
     data = nncf.Dataset(samples)
@@ -83,6 +87,10 @@ PEERS = {
     "nncf": partial(nncf, tuned=False),
     "nncf-tuned": partial(nncf, tuned=True),
 }
+INT4_PEERS = {
+    "ort-int4": partial(onnxruntime_int4, ops=("MatMul",)),
+    "ort-int4-tables": partial(onnxruntime_int4, ops=("MatMul", "Gather")),
+}
 
 
 def read_samples(path: str) -> Samples:
@@ -93,4 +101,4 @@ def read_samples(path: str) -> Samples:
 
 if __name__ == "__main__":
     peer, model, calibration, output = sys.argv[1:]
-    (PEERS | {"ort-int4": onnxruntime_int4})[peer](model, read_samples(calibration), output)
+    (PEERS | INT4_PEERS)[peer](model, read_samples(calibration), output)

@@ -21,6 +21,8 @@ import numpy as np
 
 CALIBRATION_SAMPLES = 128
 EVALUATION_IMAGES = 500
+FEW_SAMPLES = 150
+"""For evaluating the slowest models."""
 TOKENS = 48
 OPSET = 17
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -76,7 +78,12 @@ def export(network: object, call: Callable, samples: Arrays, path: Path) -> None
             return call(self.network, *inputs)
 
     inputs = {name: array for name, array in samples.items() if name != "labels"}
-    axes = {name: {0: "batch", 1: "seq"} if a.ndim == 2 else {0: "batch"} for name, a in inputs.items()}
+    axes = {
+        name: {0: "batch", 1: "seq" if a.shape[1] == TOKENS else f"{name}_seq"}
+        if a.ndim == 2
+        else {0: "batch"}
+        for name, a in inputs.items()
+    }
     torch.onnx.export(
         Wrapped().eval(),
         tuple(torch.from_numpy(array[:2]) for array in inputs.values()),
@@ -104,7 +111,30 @@ def vit(path: Path, data: argparse.Namespace) -> Splits:
     splits = image_splits(data.images, *HALVES)
     network = Classifier.from_pretrained("google/vit-base-patch16-224", attn_implementation="eager")
     export(network, lambda network, pixels: network(pixels).logits, splits[0], path)
-    return splits
+    return splits[0], first(splits[1], FEW_SAMPLES)
+
+
+def t5(path: Path, data: argparse.Namespace) -> Splits:
+    """The encoder and the decoder in one graph, with the decoder fed the start of the same sentence."""
+    from transformers import AutoModelForSeq2SeqLM
+
+    repository = "google-t5/t5-small"
+    calibration, evaluation = text_splits(
+        data.sst2, repository, ["input_ids", "attention_mask"], labelled=False
+    )
+    for arrays in (calibration, evaluation):
+        arrays["decoder_ids"] = np.pad(arrays["input_ids"][:, :15], ((0, 0), (1, 0)))
+    network = AutoModelForSeq2SeqLM.from_pretrained(repository, attn_implementation="eager")
+
+    def logits(network: Callable, ids: object, mask: object, decoded: np.ndarray) -> object:
+        return network(ids, mask, decoded, decoder_attention_mask=decoded >= 0, use_cache=False).logits
+
+    export(network, logits, calibration, path)
+    return calibration, first(evaluation, FEW_SAMPLES)
+
+
+def first(arrays: Arrays, count: int) -> Arrays:
+    return {name: array[:count] for name, array in arrays.items()}
 
 
 def distilbert(path: Path, data: argparse.Namespace) -> Splits:
@@ -158,8 +188,8 @@ ZOO = {
     "distilbert": distilbert,
     "minilm": minilm,
 }
-# Kept out of tuning, to show how the defaults carry over.
-OTHERS = {"resnet50": partial(timm_model, "resnet50.a1_in1k"), "vit": vit, "gpt2": gpt2}
+# vit and t5 are kept out of tuning, to show how the defaults carry over.
+OTHERS = {"resnet50": partial(timm_model, "resnet50.a1_in1k"), "vit": vit, "t5": t5, "gpt2": gpt2}
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ def _latency(subject: str, entries: Sequence[ConfiguredModel], limits: Limits) -
             samples = synthetic_samples(model, 1, entry.selection)
         else:
             samples = load_samples(data, model.inputs, entry.preprocessing, entry.selection)
-        runner = model.runner(RunOptions(limits.threads))
+        runner = model.runner(RunOptions(limits.threads, keeps_state=True))
         calls.append(functools.partial(runner.run, stored_feeds(model.inputs, next(samples.batches()).feeds)))
         settings += [runner.runtime, *["synthetic input"] * samples.synthetic]
     setting = ", ".join([*dict.fromkeys(settings), f"{limits.threads} thread(s) of this machine"])

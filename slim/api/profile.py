@@ -45,6 +45,14 @@ class Profile:
     concurrency: tuple[Crowded, ...]
 
 
+@dataclass(frozen=True)
+class _Entry:
+    path: Path
+    selection: Selection
+    data: DataSource | None
+    preprocessing: Preprocessing | None
+
+
 def profile(
     *models: PathLike,
     data: DataSource | None = None,
@@ -56,17 +64,28 @@ def profile(
     trace: PathLike | None = None,
     **selection: Unpack[SelectionArguments],
 ) -> Profile:
-    """Time each model on the first sample of `data`, or on a synthetic one.
+    """Time each model on the first sample of `data`, or on a synthetic one; with none, the configured models.
 
     Each provider, the CPU included, is measured with each number of `threads` for `seconds`.
     `concurrency` also runs that many instances of every model at once. `trace` is a file for Perfetto.
     """
-    chosen, data, paths = selection_from(selection), portable(data), [Path(model) for model in models]
+    chosen, data = selection_from(selection), portable(data)
     counts = list(dict.fromkeys([threads] if isinstance(threads, int) else threads))
     names = [providers] if isinstance(providers, str) else providers
     others = [name for name in dict.fromkeys(map(short_name, names)) if name != "cpu"]
-    if not paths:
-        raise InputError("give at least one model to profile")
+    entries = [_Entry(Path(model), chosen, data, preprocessing) for model in models]
+    if not entries:
+        from slim.budget.config import configured_models
+
+        entries = [
+            _Entry(
+                item.path,
+                chosen if selection else item.selection,
+                (item.eval_data or item.data) if data is None else data,
+                preprocessing or item.preprocessing,
+            )
+            for item in configured_models()
+        ]
     if not counts or not all(
         1 <= count <= MAX_THREADS for count in (*counts, 1 if concurrency is None else concurrency)
     ):
@@ -75,18 +94,19 @@ def profile(
         raise InputError("--seconds must be 0 or more")
 
     def work() -> Profile:
-        opened = [open_model(path, chosen) for path in paths]
+        opened = [open_model(entry.path, entry.selection) for entry in entries]
         inputs = [file for model in opened for file in model.files]
-        inputs += [Path(data)] if isinstance(data, str | Path) else []
+        inputs += [Path(entry.data) for entry in entries if isinstance(entry.data, str | Path)]
         if trace is not None:
             output.check_writable(Path(trace), inputs)
-        feeds = [_feeds(model, data, preprocessing, chosen) for model in opened]
+        feeds = list(map(_feeds, opened, entries))
         # Other providers go first, so that a missing one is reported at once.
         settings = [
             RunOptions(count, provider=name, keeps_state=True) for name in (*others, None) for count in counts
         ]
         found = [
-            _sweep(*job, chosen, settings, seconds, data is None) for job in zip(opened, feeds, strict=True)
+            _sweep(model, fed, entry.selection, settings, seconds, entry.data is None)
+            for model, fed, entry in zip(opened, feeds, entries, strict=True)
         ]
         crowded = []
         for options in reversed(settings[:: len(counts)]) if concurrency else ():
@@ -101,13 +121,11 @@ def profile(
     return isolation.isolated(work)
 
 
-def _feeds(
-    model: Model, data: DataSource | None, preprocessing: Preprocessing | None, selection: Selection
-) -> Feeds:
-    if data is None:
-        samples = synthetic_samples(model, 1, selection)
+def _feeds(model: Model, entry: _Entry) -> Feeds:
+    if entry.data is None:
+        samples = synthetic_samples(model, 1, entry.selection)
     else:
-        samples = load_samples(data, model.inputs, preprocessing, selection)
+        samples = load_samples(entry.data, model.inputs, entry.preprocessing, entry.selection)
     return stored_feeds(model.inputs, next(samples.batches()).feeds)
 
 

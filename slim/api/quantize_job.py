@@ -162,8 +162,8 @@ def _file_failures(
         from slim.formats.tflite import micro
 
         if micro.is_installed():
-            yield from confirm.micro_failures(written, bench)
-            notes.append("The result was also held to the guard in TFLite Micro.")
+            yield from confirm.micro_failures(written, outcome.best, bench)
+            notes.append("The result was also checked in TFLite Micro.")
         else:
             notes.append(f"The result ran in LiteRT only: {micro.NOT_INSTALLED}.")
 

@@ -25,6 +25,12 @@ class Printer:
             if any(report.resolve() == path.resolve() for path in paths):
                 raise InputError(f"--report {report} is also another argument's path; choose another name")
 
+    def protect_configured(self) -> None:
+        from slim.budget.config import configured_models
+
+        named = (path for item in configured_models() for path in (item.path, item.data, item.eval_data))
+        self.protect(filter(None, named))
+
     def protect_tables(self, folder: Path) -> None:
         """Every CSV file in a folder of data may be read as samples."""
         self.protect(

@@ -17,7 +17,7 @@ EXAMPLES = (
 
 
 def command(
-    models: Annotated[list[Path], Argument(metavar="MODEL")],
+    models: Annotated[list[Path] | None, Argument(metavar="[MODEL]...")] = None,
     *,
     data: options.Data = None,
     threads: Annotated[str, Option(metavar="N,...", help="Thread counts to compare.")] = "1",
@@ -38,8 +38,10 @@ def command(
     """Show where time and memory go while a model runs: by layer, thread count and provider."""
     if not all(count.isdecimal() for count in _items(threads)):
         raise InputError(f"--threads: cannot read {threads!r}; give whole numbers, such as 1,2,4")
+    if not models:
+        printer.protect_configured()
     result = profile(
-        *models,
+        *(models or ()),
         data=data,
         preprocessing=preprocessing,
         threads=[int(count) for count in _items(threads)],

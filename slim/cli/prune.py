@@ -33,9 +33,7 @@ def command(
     Without --data, the check runs on synthetic input. With no MODEL, those in slim.toml are pruned.
     """
     if model is None:
-        from slim.budget.config import configured_models
-
-        printer.protect(item.path for item in configured_models())
+        printer.protect_configured()
     try:
         result = prune(model, out, data=data, preprocessing=preprocessing, force=force, **selection)
     except GuardError as error:

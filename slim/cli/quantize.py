@@ -73,9 +73,7 @@ def command(
     if int8 + int4 + float16 > 1:
         raise InputError("give one of --int8, --int4 and --float16; --max-size mixes them")
     if model is None:
-        from slim.budget.config import configured_models
-
-        printer.protect(item.path for item in configured_models())
+        printer.protect_configured()
     try:
         result = quantize(
             model,

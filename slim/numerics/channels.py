@@ -1,5 +1,6 @@
 """Per-channel statistics of one tensor, in memory that does not grow with the number of samples."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ BUCKETS = 32
 """Batches are dealt into this many buckets, whose extremes show how the range varies between samples."""
 _SETTLED = 2048
 _SETTLED_STRIDE = 8
+_SHORT_LOOP = 128
 _FINITE = 1e30
 _MASKED = -5e3  # masks add -1e4 or less
 _VALUES_PER_BUCKET = 512
@@ -54,7 +56,7 @@ class ChannelRecorder:
             rows = values.reshape(1, -1)
         else:
             rows = np.moveaxis(values, self._axis, 0).reshape(values.shape[self._axis], -1)
-        low, high = rows.min(axis=1), rows.max(axis=1)
+        low, high = _extremes(rows)
         if self._batches < BUCKETS:
             self._lows.append(low)
             self._highs.append(high)
@@ -87,3 +89,13 @@ class ChannelRecorder:
         variance = np.maximum(power - mean**2, 0)
         values = np.concatenate([*self._values, [lows.min(), highs.max()]])
         return Channels(lows, highs, mean, variance, density, self._count, self._lowest_peak, values)
+
+
+def _extremes(rows: NDArray) -> tuple[NDArray, NDArray]:
+    """Of each row. numpy is slow when its innermost loop is short, as with a few channels stored last."""
+    channels, count = rows.shape
+    fold = math.gcd(count, 64)
+    if channels >= _SHORT_LOOP or fold == 1 or not rows.T.flags.c_contiguous:
+        return rows.min(axis=1), rows.max(axis=1)
+    folded = rows.T.reshape(-1, fold * channels)
+    return folded.min(axis=0).reshape(fold, -1).min(axis=0), folded.max(axis=0).reshape(fold, -1).max(axis=0)

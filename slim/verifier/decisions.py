@@ -33,7 +33,7 @@ def is_discrete(values: Array) -> bool:
 
 def probability_axis(values: Array) -> int | None:
     """The axis along which the values are shares of 1."""
-    if values.ndim == 0 or values.min() < 0 or values.max() > 1:
+    if values.ndim == 0 or values.size == 0 or values.min() < 0 or values.max() > 1:
         return None
     for axis in dict.fromkeys((values.ndim - 1, min(1, values.ndim - 1))):
         if values.shape[axis] > 1 and np.abs(values.sum(axis, np.float32) - 1).max() < 0.02:

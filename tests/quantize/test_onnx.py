@@ -152,3 +152,9 @@ def test_kept_layers_keep_their_exact_weights_and_say_why(tmp_path):
     assert net.initializers[2].raw_data in (tmp_path / "model.int8.onnx").read_bytes()
     with pytest.raises(slim.InputError, match="matches no node"):
         slim.quantize(tmp_path / "model.onnx", keep_float=["dense9"])
+
+
+def test_an_output_that_is_always_empty_is_no_obstacle(tmp_path):
+    net = mlp((128, 128))
+    net.output(net.node("Slice", "y", [0], [0], [1]))
+    assert slim.quantize(net.save(tmp_path / "model.onnx"), target="gpu").passed

@@ -42,7 +42,7 @@ def test_a_frozen_graph_becomes_firmware(sample):
     types = {tensor["dtype"] for tensor in interpreter.get_tensor_details()}
     assert types == {np.int8, np.int32}
     assert f"[{result.after.file_bytes}]" in Path(result.c_array).read_text()
-    assert any("guard in TFLite Micro" in note for note in result.notes) == micro.is_installed()
+    assert any("checked in TFLite Micro" in note for note in result.notes) == micro.is_installed()
     assert slim.verify(sample("pb"), result.output, data=UNSEEN, seconds=0).accuracy.top1_agreement > 0.97
 
 

@@ -18,7 +18,7 @@ from slim.formats.tflite.program import Program
 from slim.formats.tflite.run import runtime_call
 from slim.graph import Array, Feeds, Port
 
-NOT_INSTALLED = "TFLite Micro is not installed; add it with `pip install 'slim-models[micro]'`"
+NOT_INSTALLED = "TFLite Micro is not installed; add it with `pip install '.[micro]'` in slim's folder"
 
 
 @dataclass(frozen=True)

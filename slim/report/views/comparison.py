@@ -10,6 +10,8 @@ from slim.verifier.comparison import Comparison
 from slim.verifier.intervals import Estimate
 
 _SCREEN_OUTPUTS = 8
+_SAME_SPEED = 1.02
+"""Two loads of one model differ by about this much, which no interval over their runs shows."""
 Row = tuple[str, Figure, Figure, str]
 
 
@@ -44,10 +46,10 @@ def _output_row(output: OutputAccuracy) -> tuple[Cell, ...]:
     if output.worst_channel is not None and abs(output.worst_channel_sqnr_db) < LIMIT_DB:
         place = f" (channel {output.worst_channel} of axis {output.channel_axis})"
         channel = figure(output.worst_channel_sqnr_db, "{:.1f} dB".format, place)
-    agreement = output.top1_agreement
+    agreement, is_nearly_same = output.top1_agreement, output.sqnr_db == LIMIT_DB and output.max_error > 0
     return (
         shortened(output.name),
-        decibel_figure(output.sqnr_db),
+        Figure(f"over {LIMIT_DB:g} dB", LIMIT_DB) if is_nearly_same else decibel_figure(output.sqnr_db),
         channel,
         figure(output.max_error, "{:.3g}".format),
         Figure("", None) if agreement is None else figure(agreement, "{:.1%}".format),
@@ -62,7 +64,8 @@ def _cost_rows(found: Comparison) -> Iterator[Row]:
         yield _row("Arena", a.arena_bytes, b.arena_bytes)
     if a.process_peak_bytes is not None:
         yield _row("Peak process memory", a.process_peak_bytes, b.process_peak_bytes)
-    verdict = "faster" if speedup.low > 1 else "slower" if speedup.high < 1 else "no clear change"
+    is_clear = not speedup.low / _SAME_SPEED <= 1 <= speedup.high * _SAME_SPEED
+    verdict = ("faster" if speedup.value > 1 else "slower") if is_clear else "no clear change"
     speed = f"{speedup.value:.2f}x the speed ({speedup.low:.2f} to {speedup.high:.2f}): {verdict}"
     yield _row("Latency, median", a.latency.median_ms, b.latency.median_ms, format_milliseconds, speed)
     yield _row("Latency, p90", a.latency.p90_ms, b.latency.p90_ms, format_milliseconds)

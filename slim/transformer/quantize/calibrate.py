@@ -18,13 +18,16 @@ from slim.transformer.quantize.weights import Weight
 from slim.verifier import host
 from slim.verifier.outputs import stored_feeds
 
-_BLOCK_SIZES = (1152, 768, 512, 256, 128, 64, 32)
+_BLOCK_SIZES = (768, 512, 256, 128, 64, 32)
 _LEAST_MOMENT_BYTES = 128 << 20
 _ROWS_PER_INPUT = 6
 _ROWS = (1024, 6144)
 _DEPTHWISE_ROWS = 384
 _MACS_PER_THREAD = 400_000_000
 _MOST_THREADS = 8
+_ROUGH_STRIDE = 16
+_ROUGH_START = 32
+_SMALL = 4096
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,12 @@ def calibrate(
     weights: Collection[Weight],
     axes: Mapping[str, int | None],
     samples: Samples,
+    roughly: Collection[str] = (),
 ) -> Calibration:
-    """Statistics of the tensors in `axes` (name to channel axis), and of the weights' inputs."""
+    """Statistics of the tensors in `axes` (name to channel axis), and of the weights' inputs.
+
+    The extremes of those in `roughly` are of no interest, so a share of the samples will do.
+    """
     softmax_inputs = {node.inputs[0] for node in view.graph.nodes if node.kind is Kind.SOFTMAX}
     recorders = {
         name: ChannelRecorder(axis, name in softmax_inputs, name in view.graph.inputs)
@@ -68,7 +75,13 @@ def calibrate(
     batches = _tapped(model, view, taps, samples)
     for index, (count, values) in enumerate(progress.track(batches, "Calibrating", len(samples))):
         for name, recorder in recorders.items():
-            recorder.add(values[ports.get(name, name)])
+            x = values[ports.get(name, name)]
+            if (
+                name not in roughly
+                or index % _ROUGH_STRIDE == 0
+                or (index < _ROUGH_START and x.size < _SMALL)
+            ):
+                recorder.add(x)
         for sampler in samplers:
             layer = sampler.weight.layer
             if layer is not None and index % sampler.stride == 0:
@@ -86,7 +99,8 @@ def _tapped(
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     """Each batch's number of samples, and its tensors."""
     macs = sum(node_macs(node, view) or 0 for node in view.graph.nodes)
-    threads = max(min(macs // _MACS_PER_THREAD, host.cpu_count(), _MOST_THREADS), 1)
+    # One core is left for the statistics.
+    threads = max(min(macs // _MACS_PER_THREAD, host.cpu_count() - 1, _MOST_THREADS), 1)
     # A streaming model's variables have to fill up for its tensors to show their ranges.
     streams = any(tensor.dtype == "resource" for tensor in view.tensors.values())
     runner = model.runner(RunOptions(threads=threads, taps=taps, keeps_state=streams))
@@ -136,6 +150,8 @@ def _row_sampler(weight: Weight, view: View, block_size: int, sample_count: int)
     positions = (view.tensors[weight.node.outputs[0]].size or 1) * fan_in / weight.size
     # Unfolding has a fixed cost, so where each sample offers plenty of rows, fewer samples are visited.
     stride = int(np.clip(positions * sample_count / rows / 4, 1, max(sample_count // 24, 1)))
+    # Few rows cannot tell how distant inputs vary together, so a large block would only take memory.
+    block_size = int(np.clip(2 * positions * sample_count, min(block_size, 128), block_size))
     return _RowSampler(
         weight, MomentRecorder(fan_in, block_size), math.ceil(rows * stride / sample_count), stride
     )

@@ -1,5 +1,6 @@
 """Checks on the saved file, which the trials only knew in memory."""
 
+import itertools
 from collections.abc import Iterator
 
 from slim.graph import Model, RunOptions
@@ -7,11 +8,13 @@ from slim.samples.records import Samples
 from slim.samples.synthetic import synthetic_samples
 from slim.transformer.quantize.guard import Guard, judge
 from slim.transformer.quantize.trials import Bench, Trial
-from slim.verifier.accuracy import compare
+from slim.verifier.accuracy import compare, compare_pairs
 from slim.verifier.outputs import Outputs, run_samples
 
 _SAME_DB = 60.0
 _SYNTHETIC_SAMPLES = 4
+_MICRO_BATCHES = 4
+_ROUNDING_DB = 3.0
 
 
 def file_failures(written: Model, trial: Trial, samples: Samples) -> Iterator[str]:
@@ -30,7 +33,19 @@ def signature_failures(original: Model, written: Model) -> Iterator[str]:
         yield from (f"in signature {name!r}, {failure}" for failure in verdict.failures)
 
 
-def micro_failures(written: Model, bench: Bench) -> Iterator[str]:
+def micro_failures(written: Model, trial: Trial, bench: Bench) -> Iterator[str]:
+    """Micro is slow on a host, so all samples run only if the first few are worse there than in LiteRT."""
+    few = bench.samples.take(range(min(_MICRO_BATCHES * bench.samples.batch_size, len(bench.samples))))
+    found = _outputs(written, few, "micro")
+    in_litert, in_micro = (
+        compare_pairs(zip(bench.reference, each, strict=False))
+        for each in (itertools.islice(trial.outputs, len(found)), found)
+    )
+    if (
+        not in_micro.problems
+        and in_micro.worst_channel_sqnr_db > in_litert.worst_channel_sqnr_db - _ROUNDING_DB
+    ):
+        return
     outputs = _outputs(written, bench.samples, "micro")
     verdict = judge(bench.guard, bench.reference, outputs, bench.samples)
     yield from (f"in TFLite Micro, {failure}" for failure in verdict.failures)

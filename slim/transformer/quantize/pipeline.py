@@ -150,7 +150,9 @@ def _calibrated_planner(model: Model, freedom: Freedom, samples: Samples | None)
             if w.layer and (shape := view.tensors[w.layer.input].shape)
         } | {name: axis for group in groups for name, axis in group.axes.items()}
         wanted = {name: axes.get(name) for name in (*gridded, *freedom.observed)}
-        calibration = calibrate(model, view, weights.values(), wanted, samples)
+        calibration = calibrate(
+            model, view, weights.values(), wanted, samples, wanted.keys() - freedom.ranged
+        )
     return Planner(view, weights, groups, calibration, freedom.target, gridded)
 
 

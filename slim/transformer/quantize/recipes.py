@@ -56,6 +56,13 @@ class Freedom:
         ]
 
     @property
+    def ranged(self) -> set[str]:
+        """The tensors whose extremes decide a grid, a gain or an input map."""
+        if self.static:
+            return {*self.gridded, *self.observed}
+        return {node.inputs[0] for node in self.view.graph.nodes if node.name in self.dynamic}
+
+    @property
     def observed(self) -> list[str]:
         """The tensors around layers, which tell how much each layer and channel matters."""
         view = self.view

@@ -114,6 +114,16 @@ def vit(path: Path, data: argparse.Namespace) -> Splits:
     return splits[0], first(splits[1], FEW_SAMPLES)
 
 
+def detr(path: Path, data: argparse.Namespace) -> Splits:
+    """A detector with a convolutional backbone, an encoder and a decoder. Its class scores are compared."""
+    from transformers import AutoModelForObjectDetection as Detector
+
+    calibration, evaluation = ({"input": each["input"]} for each in image_splits(data.images, *IMAGENET))
+    network = Detector.from_pretrained("facebook/detr-resnet-50", attn_implementation="eager")
+    export(network, lambda network, pixels: network(pixels).logits, calibration, path)
+    return calibration, first(evaluation, FEW_SAMPLES)
+
+
 def t5(path: Path, data: argparse.Namespace) -> Splits:
     """The encoder and the decoder in one graph, with the decoder fed the start of the same sentence."""
     from transformers import AutoModelForSeq2SeqLM
@@ -188,8 +198,14 @@ ZOO = {
     "distilbert": distilbert,
     "minilm": minilm,
 }
-# vit and t5 are kept out of tuning, to show how the defaults carry over.
-OTHERS = {"resnet50": partial(timm_model, "resnet50.a1_in1k"), "vit": vit, "t5": t5, "gpt2": gpt2}
+# vit and detr are kept out of tuning, to show how the defaults carry over.
+OTHERS = {
+    "resnet50": partial(timm_model, "resnet50.a1_in1k"),
+    "vit": vit,
+    "detr": detr,
+    "t5": t5,
+    "gpt2": gpt2,
+}
 
 
 def main() -> None:

@@ -155,7 +155,7 @@ def mlp(sizes=(16, 64, 10), batch=1, seed=0):
 
 
 def convnet(batch=1, seed=0, channels=16, softmax=False):
-    """x [batch, 16, 16, 3] to y [batch, 10]: plain, depthwise and pointwise convolutions around a residual."""
+    """x [batch, 16, 16, 3] to y [batch, 10]: plain, depthwise and 1x1 convolutions around a residual."""
     builder = Builder(seed)
     x = builder.input("x", (batch, 16, 16, 3))
     stem = builder.conv("network/stem", x, channels, stride=2, activation=RELU)

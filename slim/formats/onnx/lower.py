@@ -26,7 +26,7 @@ def lower(model: OnnxModel, plan: Plan, target: Target) -> OnnxModel:
         draft.set_constant(name, values.astype(view.tensors[name].dtype))
     for node in view.graph.nodes:
         if node.name in plan.biases and node.layer is not None:
-            _set_bias(draft, node, plan.biases[node.name].astype(view.tensors[node.layer.weight].dtype))
+            _set_bias(draft, node, plan.biases[node.name].astype(view.tensors[node.outputs[0]].dtype))
     weights = StoredWeights(draft, view, plan)
     lower_static(draft, view, plan, static, weights)
     lower_dynamic(draft, view, plan, dynamic, weights)
@@ -35,5 +35,5 @@ def lower(model: OnnxModel, plan: Plan, target: Target) -> OnnxModel:
 
 
 def _set_bias(draft: Draft, node: Node, values: Array) -> None:
-    """Convolutions and Gemm take a bias as their third input; plans give none to a MatMul."""
+    """As the third input. Plans give one to a MatMul only if it is about to be replaced."""
     draft.node(node.name).input[2:] = [draft.add_constant("b", np.ravel(values))]

@@ -6,7 +6,7 @@ small weights on loud inputs get few steps. Balancing the columns first gives ev
 
 import numpy as np
 
-from slim.graph import Array
+from slim.graph import Array, Kind
 from slim.numerics.moments import Moments
 from slim.transformer.quantize.equalize import RoundingCost
 from slim.transformer.quantize.weights import Weight
@@ -14,7 +14,8 @@ from slim.transformer.quantize.weights import Weight
 _LEAST_ROWS = 16
 """Each scale costs four bytes, so it has to serve a good many values."""
 _WORTH_THE_BYTES = 0.7
-_WORTH_A_GUESS = 0.4
+_WORTH_A_RISK = 0.25
+"""Without data the estimate is a guess, and in matrix products rare tokens can undo it."""
 _EXPONENTS = (0.0, 0.25, 0.5)
 _QUIET_POWER = 0.02
 """An input that was quiet during calibration may not stay so."""
@@ -38,8 +39,7 @@ def balancing_gains(weight: Weight, moments: Moments | None) -> Array | None:
         size ** (1 - exponent) * (power / power.max()) ** (-exponent / 2) for exponent in _EXPONENTS
     ]
     best = min(candidates, key=cost.at)
-    if not cost.at(best) < (_WORTH_A_GUESS if moments is None else _WORTH_THE_BYTES) * cost.at(
-        np.ones(len(best))
-    ):
+    is_reliable = moments is not None and weight.products[0].kind is Kind.CONV
+    if not cost.at(best) < (_WORTH_THE_BYTES if is_reliable else _WORTH_A_RISK) * cost.at(np.ones(len(best))):
         return None
     return (best / np.median(best)).astype(np.float32)

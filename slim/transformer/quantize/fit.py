@@ -13,7 +13,7 @@ from slim.transformer.quantize.weights import Weight
 BLOCK_SIZE = 32
 _CHUNK_ELEMENTS = 1 << 22
 _LEAST_DAMPING = 0.01
-_SHARED_DAMPING = 0.3
+_SHARED_DAMPING = 1.0
 """Compensation trades a larger plain error for a smaller one in one layer; other readers get the larger."""
 _ERROR_ROWS = 32
 

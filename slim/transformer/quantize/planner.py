@@ -12,15 +12,16 @@ from slim.numerics.ranges import Range, affine_grid, range_for_values
 from slim.numerics.scales import bias_floor
 from slim.system import progress
 from slim.transformer.quantize.balance import balancing_gains
+from slim.transformer.quantize.biases import following_bias, has_free_bias
 from slim.transformer.quantize.bounds import without_useless_extremes
 from slim.transformer.quantize.calibrate import Calibration
 from slim.transformer.quantize.equalize import Equalization, equalize, spread_of
 from slim.transformer.quantize.fit import BLOCK_SIZE, Fit, FitOptions, fit_weight
 from slim.transformer.quantize.grids import assign_grids
-from slim.transformer.quantize.groups import ChannelGroup, has_constant_bias
+from slim.transformer.quantize.groups import ChannelGroup
+from slim.transformer.quantize.input_maps import InputMaps
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.sensitivity import active_importance, find_importance, input_importance
-from slim.transformer.quantize.smooth import Smoothing, choose_smoothings, outlier_bypass, smoothings
 from slim.transformer.quantize.weights import Weight
 
 
@@ -68,10 +69,9 @@ class Planner:
         self.view, self.weights, self.target = view, weights, target
         self.moments = calibration.moments
         self.channels = without_useless_extremes(view, calibration.channels)
-        self._observed = calibration.channels
+        self.maps = InputMaps(view, weights, calibration, target)
         self._groups, self._gridded = groups, gridded
         self._fits: dict[tuple[object, ...], Fit] = {}
-        self._smoothings: dict[tuple[str, ...], list[Smoothing]] = {}
         self._ranges: dict[str, Range] = {}
 
     @cached_property
@@ -170,38 +170,10 @@ class Planner:
                 values = self._load(name)
                 changes.constants[name] = values * gains.reshape(-1, *[1] * (values.ndim - axis - 1))
 
-    def smoothed(self, dynamic: Collection[str], share: float) -> list[tuple[list[Weight], Smoothing]]:
-        """The weights that read each input of a dynamic layer, and the map that the input gets."""
-        by_input: dict[str, list[Weight]] = {}
-        for weight in self.weights.values():
-            if weight.node and weight.layer and weight.node.name in dynamic and len(weight.products) == 1:
-                source = self._observed.get(weight.layer.input)
-                if source is not None and len(source.mean) > 1:
-                    by_input.setdefault(weight.layer.input, []).append(weight)
-        options = {}
-        for name, weights in by_input.items():
-            key = tuple(weight.name for weight in weights)
-            if key not in self._smoothings:
-                found = smoothings(weights, self._observed[name], all(map(self._has_bias, weights)))
-                self._smoothings[key] = found if self.target.maps_inputs else found[:1]
-            options[name] = self._smoothings[key]
-        work = sum(weight.size for weights in by_input.values() for weight in weights)
-        return [(by_input[name], each) for name, each in choose_smoothings(options, share * work).items()]
-
     def _apply_smoothing(self, recipe: Recipe, changes: _Changes) -> None:
-        maps = [
-            (w, each.map)
-            for weights, each in self.smoothed(recipe.dynamic, recipe.smoothing)
-            for w in weights
-        ]
-        for weight in self.weights.values() if self.target.maps_inputs else ():
-            source = self._observed.get(weight.layer.input) if weight.layer and weight.node else None
-            is_single = len(weight.products) == 1 and weight.dtype == "float32"
-            if recipe.bits.get(weight.name) == 4 and is_single and source is not None:
-                maps.append((weight, outlier_bypass(source, self._has_bias(weight))))
-        for weight, found in maps:
+        for weight, found in self.maps.for_layers(recipe.dynamic, recipe.smoothing, recipe.bits):
             # An input that was equalized has other statistics than the map was made for.
-            if found is None or weight.node is None or weight.name in changes.input_gains:
+            if weight.node is None or weight.name in changes.input_gains:
                 continue
             changes.input_maps[weight.node.name] = found
             changes.input_gains[weight.name] = found.scale
@@ -238,6 +210,11 @@ class Planner:
         ]
         gains = changes.output_gains.get(weight.name, np.ones(1))
         bits, input_gains = recipe.bits[weight.name], changes.input_gains.get(weight.name)
+        is_replaced = (
+            self.target.maps_inputs
+            and weight.name in self.moments
+            and (bits == 4 or weight.products[0].name in recipe.dynamic)
+        )
         balance = None
         if (
             self.target.scales_inputs
@@ -252,7 +229,7 @@ class Planner:
             lowest=-127 if integer else -128,
             pair_limit=self.target.pair_limit if integer else None,
             per_tensor=any(node.op in self.target.per_tensor_ops for node in integer),
-            corrects_bias=self._has_bias(weight),
+            corrects_bias=has_free_bias(weight, self.view, is_replaced),
             input_gains=input_gains if balance is None else balance,
         )
         fit = self._fit(weight, options)
@@ -270,7 +247,7 @@ class Planner:
                 weight, self.moments.get(weight.name), dataclasses.replace(options, least_scales=least)
             )
         if options.corrects_bias:
-            self._correct_bias(weight, fit, changes)
+            self._correct_bias(weight, fit, is_replaced, changes)
         scales = (
             fit.scales
             if len(gains) == 1 and gains[0] == 1
@@ -290,7 +267,7 @@ class Planner:
             self._fits[key] = fit_weight(weight, self.moments.get(weight.name), options)
         return self._fits[key]
 
-    def _correct_bias(self, weight: Weight, fit: Fit, changes: _Changes) -> None:
+    def _correct_bias(self, weight: Weight, fit: Fit, is_replaced: bool, changes: _Changes) -> None:
         assert weight.node is not None and weight.layer is not None
         correction = fit.correction.astype(float)
         input_map = changes.input_maps.get(weight.node.name)
@@ -299,9 +276,11 @@ class Planner:
         gains = changes.output_gains.get(weight.name, 1.0)
         if weight.layer.bias is not None:
             changes.biases[weight.node.name] = (self._load(weight.layer.bias) + correction) * gains
-        elif addend := self._following_bias(weight):
+        elif (addend := following_bias(weight, self.view)) and addend not in self.weights:
             values = changes.constants[addend] if addend in changes.constants else self._load(addend)
             changes.constants[addend] = values + (correction * gains).reshape(values.shape)
+        elif is_replaced:
+            changes.biases[weight.node.name] = correction * gains
 
     def _rescale(self, weight: Weight, changes: _Changes) -> None:
         """Applies the gains to a weight that stays float."""
@@ -316,28 +295,6 @@ class Planner:
             if weight.layer.bias is not None:
                 changes.biases[weight.node.name] = self._load(weight.layer.bias) * after
         changes.constants[weight.name] = weight.layer.from_matrix(matrix, weight.shape)
-
-    def _has_bias(self, weight: Weight) -> bool:
-        """The layer's mean output can be changed without adding an op."""
-        if not (weight.is_private and weight.node and weight.layer and weight.layer.plain):
-            return False
-        has_own = weight.layer.bias is not None and has_constant_bias(weight.node, self.view)
-        return has_own or (weight.layer.bias is None and self._following_bias(weight) is not None)
-
-    def _following_bias(self, weight: Weight) -> str | None:
-        """The constant of an addition that serves as the layer's bias."""
-        assert weight.node is not None and weight.layer is not None
-        output = weight.node.outputs[0]
-        readers, shape = self.view.readers(output), self.view.tensors[output].shape
-        if len(readers) != 1 or readers[0].kind is not Kind.ADD or weight.node.clamp or not shape:
-            return None
-        name = readers[0].inputs[readers[0].inputs[0] == output]
-        if not self.view.is_constant(name) or len(self.view.readers(name)) > 1 or name in self.weights:
-            return None
-        axis, addend = weight.layer.channel_axis % len(shape), self.view.tensors[name]
-        wanted = (shape[axis], *[1] * (len(shape) - axis - 1))
-        fits = addend.size == shape[axis] and (addend.shape or ())[-len(wanted) :] == wanted
-        return name if fits and output not in self.view.graph.outputs else None
 
     def _load(self, name: str) -> Array:
         constant = self.view.tensors[name].constant

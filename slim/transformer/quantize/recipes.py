@@ -134,7 +134,7 @@ def integer_recipes(
 ) -> Iterator[Recipe]:
     seen = set()
     for recipe in (_all_integer_recipes if freedom.all_integer else _mixed_recipes)(freedom, widths, planner):
-        maps = tuple(each.cost for _, each in planner.smoothed(recipe.dynamic, recipe.smoothing))
+        maps = tuple(each.cost for _, each in planner.maps.smoothed(recipe.dynamic, recipe.smoothing))
         if (key := (recipe.static, recipe.dynamic, recipe.wide, maps)) not in seen and any(key):
             seen.add(key)
             yield recipe
@@ -164,7 +164,7 @@ def _mixed_recipes(freedom: Freedom, widths: Mapping[str, list[Width]], planner:
     for left in _ERROR_LEFT if first.static else ():
         static = freedom.region(freedom.static - _touching(_worst(errors, left), freedom))
         yield _recipe(freedom, widths, static, freedom.dynamic - static)
-    smoothed = planner.smoothed(freedom.dynamic, _SMOOTHING[1])
+    smoothed = planner.maps.smoothed(freedom.dynamic, _SMOOTHING[1])
     errors = {node.name: each.error for weights, each in smoothed for w in weights for node in w.products}
     for left in (1.0, *_ERROR_LEFT[:2]):
         recipe = _recipe(freedom, widths, frozenset(), freedom.dynamic - _worst(errors, left))

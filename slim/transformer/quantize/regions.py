@@ -68,15 +68,24 @@ def worthwhile_region(view: View, eligible: Collection[str], target: Target) -> 
     return frozenset(kept)
 
 
+def last_layers(view: View) -> set[str]:
+    """Those that reach an output through no other layer, and through no norm."""
+    passing = {node.name for node in view.graph.nodes if not node.layer and node.kind is not Kind.NORM}
+    ends = [view.producers[name] for name in view.graph.outputs if name in view.producers]
+    tail = _reach(
+        [node for node in ends if node.name in passing], lambda node: _producers(node, view), passing
+    )
+    return {
+        node.name
+        for node in [*ends, *(p for node in tail.values() for p in _producers(node, view))]
+        if node.layer
+    }
+
+
 def light_head(view: View) -> set[str]:
     """The last layers, if they do little of the work: their rounding would reach the outputs undiluted."""
-    macs = {node.name: node_macs(node, view) or 0 for node in view.graph.nodes if node.layer}
-    others = {node.name for node in view.graph.nodes if not node.layer}
-    ends = [view.producers[name] for name in view.graph.outputs if name in view.producers]
-    tail = _reach([node for node in ends if not node.layer], lambda node: _producers(node, view), others)
-    head = {node.name for node in [*ends, *(p for node in tail.values() for p in _producers(node, view))]}
-    head &= macs.keys()
-    return head if sum(macs[name] for name in head) <= _HEAD_SHARE * sum(macs.values()) else set()
+    macs, head = {node.name: node_macs(node, view) or 0 for node in view.graph.nodes}, last_layers(view)
+    return head if sum(macs.get(name, 0) for name in head) <= _HEAD_SHARE * sum(macs.values()) else set()
 
 
 def _pays_for_its_conversions(island: Mapping[str, Node], view: View) -> bool:

@@ -1,13 +1,12 @@
 """Per-channel maps that tame the outlier channels of dynamically quantized layers' inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slim.graph import Array, InputMap
 from slim.numerics.channels import Channels
-from slim.numerics.knapsack import spend
 from slim.numerics.ranges import typical_reach
 from slim.transformer.quantize.equalize import RoundingCost
 from slim.transformer.quantize.sensitivity import input_importance
@@ -20,6 +19,8 @@ _OUTLIER = 2.0
 """How many times as far as the widest ordinary channel an outlier reaches."""
 _MACS_PER_ELEMENT = 16
 """A float pass over one element takes about as long as this many int8 multiply-accumulates."""
+_RARE_TOKENS = 6.0
+"""Compensated rounding helps the usual tokens, so rare ones see this much more of the weights' error."""
 _LEAST_GAIN = 0.85
 _QUIET_SHARE = 0.6
 
@@ -42,14 +43,9 @@ def smoothings(weights: Sequence[Weight], source: Channels, may_shift: bool) -> 
     return found
 
 
-def choose_smoothings(options: Mapping[str, list[Smoothing]], budget: float) -> dict[str, Smoothing]:
-    chosen = spend({name: [(each.cost, each.error) for each in own] for name, own in options.items()}, budget)
-    return {name: options[name][at] for name, at in chosen.items()}
-
-
-def outlier_bypass(source: Channels, corrects_bias: bool) -> InputMap | None:
+def outlier_bypass(source: Channels) -> InputMap | None:
     """For coarse weights, whose error the few loudest inputs would multiply beyond all the others."""
-    power = source.variance + (0 if corrects_bias else source.mean**2)
+    power = source.variance + source.mean**2
     ordinary = _ordinary(np.sqrt(power))
     return InputMap(ordinary.astype(np.float32)) if power @ ordinary < _QUIET_SHARE * power.sum() else None
 
@@ -65,7 +61,8 @@ def _candidates(weights: Sequence[Weight], source: Channels, may_shift: bool) ->
         highs, lows = (source.highs - centre) * new_gains, (source.lows - centre) * new_gains
         steps = (np.maximum(highs.max(axis=1), 0) - np.minimum(lows.min(axis=1), 0)) / 255
         exposure = importance @ (source.density / np.where(gains == 0, np.inf, gains) ** 2)
-        return (float(np.mean(steps**2) / 12 * exposure) + sum(cost.at(gains) for cost in costs)) / signal
+        weights_error = _RARE_TOKENS * sum(cost.at(gains) for cost in costs)
+        return (float(np.mean(steps**2) / 12 * exposure) + weights_error) / signal
 
     ones = np.ones(width)
     yield Smoothing(None, 0, error(0.0, ones, ones))

@@ -72,7 +72,12 @@ class Job:
             feeds = stored_feeds(base.inputs, next(held_out.batches()).feeds)
             base = cast("TfliteModel", base).for_micro(feeds)
         metric = None if self.metric is None else load_metric(self.metric)
-        bench = Bench(original, base, held_out, Guard(self.max_drop, self.min_sqnr, metric, self.bits == 4))
+        bench = Bench(
+            original,
+            base,
+            held_out,
+            Guard(self.max_drop, self.min_sqnr, metric, self.bits == 4, not request.all_integer),
+        )
         outcome = quantize_model(simplify(base, for_quantization=True).model, request, calibration, bench)
         bench.unload()
 

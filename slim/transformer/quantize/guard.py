@@ -37,6 +37,8 @@ class Guard:
     min_sqnr: float | None = None
     metric: Metric | None = None
     is_int4: bool = False
+    wants_margin: bool = True
+    """False where the more careful plans cost too much to take without need."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,9 @@ def judge(
                 output, guard.min_sqnr, are_probabilities and not samples.synthetic, has_own_judge
             )
             has_margin &= _has_margin(output, first, is_classifier, samples.synthetic, max_drop)
-    is_users_own = guard != Guard(is_int4=guard.is_int4)
-    has_margin = not failures and (has_margin or is_users_own)
+    has_margin &= max(drops, default=0) <= max_drop / 2
+    is_users_own = (guard.max_drop, guard.min_sqnr, guard.metric) != (None, None, None)
+    has_margin = not failures and (has_margin or is_users_own or not guard.wants_margin)
     return Verdict(accuracy, max(drops, default=None), score, tuple(failures), has_margin)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import fnmatch
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from slim.errors import InputError, NativeError
@@ -12,13 +12,14 @@ from slim.samples.records import Samples
 from slim.transformer.quantize import search
 from slim.transformer.quantize.calibrate import NOT_CALIBRATED, calibrate
 from slim.transformer.quantize.groups import find_groups
-from slim.transformer.quantize.influence import measured_widths
+from slim.transformer.quantize.influence import Probe
 from slim.transformer.quantize.planner import Planner, Recipe
 from slim.transformer.quantize.recipes import Freedom, fastest_recipe, find_freedom, integer_recipes
 from slim.transformer.quantize.regions import real_operands
 from slim.transformer.quantize.trials import Bench, Trial
 from slim.transformer.quantize.weights import Weight, find_weights
 from slim.transformer.quantize.widths import Width, widths_of
+from slim.verifier.comparison import bytes_on_disk
 
 _SURELY_FASTER = 60
 """Multiply-accumulates per value written, from which int8 kernels win on any CPU."""
@@ -81,27 +82,30 @@ def quantize_model(model: Model, request: Request, calibration: Samples | None, 
         name: widths_of(w, request.bits, target, influence.get(name, 1.0)) for name, w in weights.items()
     }
     refusals: list[str] = []
+    tried: list[Trial] = []
 
     def attempt(recipe: Recipe) -> Trial | None:
         recipe = dataclasses.replace(recipe, integer_ports=request.integer_ports)
         try:
-            return bench.trial(recipe, planner, model, target)
+            tried.append(bench.trial(recipe, planner, model, target))
         except NativeError as error:
             refusals.append(f"{recipe.label}: {error}")
             return None
+        return tried[-1]
 
-    def error_of(recipe: Recipe) -> float:
-        return bench.error_of(model.lowered(planner.plan(recipe)[0], target))
+    def refine(errors: Mapping[str, float], alone: Callable[[list[str]], Recipe]) -> Mapping[str, float]:
+        return probe.errors(errors, alone) if search.is_worth_measuring(tried, target) else errors
 
-    recipes = integer_recipes(freedom, widths, planner)
+    probe = Probe(
+        lambda recipe: bench.error_of(model.lowered(planner.plan(recipe)[0], target)), bytes_on_disk(model)
+    )
+    recipes = integer_recipes(freedom, widths, planner, refine)
     trials = search.try_integer_recipes(recipes, attempt, target, freedom.integer_share, request.all_integer)
     if request.max_bytes is not None and not request.all_integer:
         other_bytes = model.stored_bytes() - sum(weight.bytes for weight in weights.values())
         trials = search.try_within_size(widths, attempt, other_bytes, request.max_bytes)
     elif not request.all_integer and search.needs_storage_trial(trials, target):
-        trials += search.try_storage_recipes(
-            widths, attempt, request.bits, lambda: measured_widths(widths, error_of)
-        )
+        trials += search.try_storage_recipes(widths, attempt, request.bits, lambda: probe.widths(widths))
     if not trials:
         raise NativeError(refusals[0]) if refusals else InputError(_why_nothing_to_do(model, view, False))
     best = (

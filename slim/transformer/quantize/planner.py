@@ -35,6 +35,8 @@ class Recipe:
     wide: frozenset[str] = frozenset()
     smoothing: float = 0.0
     """The time that dynamic layers may spend on input maps, as a share of their own."""
+    error_left: float = 0.0
+    """The estimated error of its 8-bit grids, as a share of the fastest recipe's."""
     integer_ports: bool = False
 
 

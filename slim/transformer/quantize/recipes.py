@@ -1,7 +1,8 @@
 """The few recipes worth trying on a model, from the fastest to the most careful."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from slim.analyzer.cost import node_macs
 from slim.graph import Kind, Node, Target, View
@@ -17,13 +18,16 @@ from slim.transformer.quantize.regions import (
 from slim.transformer.quantize.weights import Weight
 from slim.transformer.quantize.widths import Width, allocate, smallest_bytes
 
+Refine = Callable[[Mapping[str, float], Callable[[list[str]], Recipe]], Mapping[str, float]]
+"""From estimated errors, and the recipe that rounds some of their owners alone, to better errors."""
+
 SPARE_SHARES = {4: (0.0, 0.1, 0.25, 0.5), 8: (0.045, 0.2, 0.5), 16: (0.0,)}
 """By narrowest width: bytes for wider weights, as a share of the smallest model's, in the order tried."""
 _SMOOTHING = (0.03, 0.25)
 _SMALLEST_DYNAMIC = 4096
 """A smaller matrix is multiplied in float as quickly as its input is quantized."""
 _MINOR_SHARE = 0.15
-_ERROR_LEFT = (0.5, 0.2, 0.05)
+_ERROR_LEFT = (0.5, 0.2, 0.05, 0.01, 0.002, 0.0004)
 """Each more careful recipe takes out the worst layers until this share of the estimated error is left."""
 
 
@@ -130,10 +134,12 @@ def find_freedom(
 
 
 def integer_recipes(
-    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner
+    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner, refine: Refine
 ) -> Iterator[Recipe]:
+    """Made one at a time, so that `refine` can tell from the trials so far whether to measure."""
     seen = set()
-    for recipe in (_all_integer_recipes if freedom.all_integer else _mixed_recipes)(freedom, widths, planner):
+    recipes = _all_integer_recipes if freedom.all_integer else _mixed_recipes
+    for recipe in recipes(freedom, widths, planner, refine):
         maps = tuple(each.cost for _, each in planner.maps.smoothed(recipe.dynamic, recipe.smoothing))
         if (key := (recipe.static, recipe.dynamic, recipe.wide, maps)) not in seen and any(key):
             seen.add(key)
@@ -142,33 +148,60 @@ def integer_recipes(
 
 def fastest_recipe(freedom: Freedom, widths: Mapping[str, list[Width]]) -> Recipe:
     static = freedom.region(freedom.static)
-    return _recipe(freedom, widths, static, frozenset() if freedom.all_integer else freedom.dynamic - static)
+    dynamic = frozenset() if freedom.all_integer else freedom.dynamic - static
+    return replace(_recipe(freedom, widths, static, dynamic), error_left=1.0 if static else 0.0)
 
 
 def _all_integer_recipes(
-    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner
+    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner, refine: Refine
 ) -> Iterator[Recipe]:
     yield fastest_recipe(freedom, widths)
-    errors = planner.activation_errors()
+    errors = refine(planner.activation_errors(), partial(_static_alone, freedom))
     able = freedom.static & {
         node.name for node in freedom.view.graph.nodes if node.op in freedom.target.wide_ops
     }
-    for wide in (*(able & _touching(_worst(errors, left), freedom) for left in _ERROR_LEFT), able):
-        yield _recipe(freedom, widths, freedom.static, frozenset(), wide)
+    for left in (*_ERROR_LEFT, 0.0):
+        wide = able & _touching(_worst(errors, left), freedom) if left else able
+        yield replace(_recipe(freedom, widths, freedom.static, frozenset(), wide), error_left=left)
 
 
-def _mixed_recipes(freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner) -> Iterator[Recipe]:
+def _mixed_recipes(
+    freedom: Freedom, widths: Mapping[str, list[Width]], planner: Planner, refine: Refine
+) -> Iterator[Recipe]:
     first = fastest_recipe(freedom, widths)
     yield first
-    errors = planner.activation_errors()
+    errors = refine(planner.activation_errors(), partial(_static_alone, freedom))
     for left in _ERROR_LEFT if first.static else ():
         static = freedom.region(freedom.static - _touching(_worst(errors, left), freedom))
-        yield _recipe(freedom, widths, static, freedom.dynamic - static)
+        yield replace(
+            _recipe(freedom, widths, static, freedom.dynamic - static), error_left=left if static else 0
+        )
     smoothed = planner.maps.smoothed(freedom.dynamic, _SMOOTHING[1])
     errors = {node.name: each.error for weights, each in smoothed for w in weights for node in w.products}
-    for left in (1.0, *_ERROR_LEFT[:2]):
+    yield replace(_recipe(freedom, widths, frozenset(), freedom.dynamic), smoothing=_SMOOTHING[1])
+    errors = refine(errors, lambda part: _alone(freedom, frozenset(), frozenset(part)))
+    for left in _ERROR_LEFT[:3]:
         recipe = _recipe(freedom, widths, frozenset(), freedom.dynamic - _worst(errors, left))
         yield replace(recipe, smoothing=_SMOOTHING[1])
+
+
+def _static_alone(freedom: Freedom, tensors: list[str]) -> Recipe:
+    region = freedom.region(freedom.static)
+    nodes = (node for node in freedom.view.graph.nodes if node.name in region)
+    writing = (
+        node.name for node in nodes if not set(tensors).isdisjoint(_stored_operands(node, freedom)[-1:])
+    )
+    return _alone(freedom, frozenset(writing), frozenset())
+
+
+def _alone(freedom: Freedom, static: frozenset[str], dynamic: frozenset[str]) -> Recipe:
+    """Everything else stays as it was."""
+    needed = _integer_weights(freedom, static | dynamic)
+    return Recipe("", dict.fromkeys(needed, 8), static, dynamic, smoothing=_SMOOTHING[1])
+
+
+def _integer_weights(freedom: Freedom, nodes: frozenset[str]) -> set[str]:
+    return {name for name, w in freedom.weights.items() if any(node.name in nodes for node, _ in w.uses)}
 
 
 def _touching(tensors: set[str], freedom: Freedom) -> frozenset[str]:
@@ -191,9 +224,9 @@ def _recipe(
     wide: frozenset[str] = frozenset(),
 ) -> Recipe:
     integer = static | dynamic
-    needed = {name for name in widths if any(node.name in integer for node, _ in freedom.weights[name].uses)}
+    needed = _integer_weights(freedom, integer)
     rest = {name: options for name, options in widths.items() if name not in needed}
-    bits = allocate(rest, SPARE_SHARES[8][0] * smallest_bytes(widths)) | dict.fromkeys(needed, 8)
+    bits = allocate(rest, SPARE_SHARES[8][0] * smallest_bytes(widths)) | dict.fromkeys(sorted(needed), 8)
     layers = [node.name for name in widths for node in freedom.weights[name].products]
     parts = {"static int8": static - wide, "16-bit activations": wide, "dynamic int8": dynamic}
     counts = {label: len(names.intersection(layers)) for label, names in parts.items()}

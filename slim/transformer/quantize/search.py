@@ -19,6 +19,9 @@ WORTH_ROUNDING = 1.15
 _LEAST_SHARE = 0.15
 """Less integer work than this cannot gain that much."""
 _SLOWEST = 0.97
+_HOPEFUL_DB = 16.0
+_SAME_DB = 2.0
+_LOST_DB = 12.0
 _SIZE_STEPS = 5
 
 
@@ -33,8 +36,6 @@ def try_integer_recipes(
     trials: list[Trial] = []
     for recipe in recipes:
         good = [trial for trial in trials if trial.verdict.has_margin]
-        if good and not target.timed_on_host:
-            break
         if target.timed_on_host and share(recipe) < _LEAST_SHARE and not is_required:
             continue
         if (
@@ -43,13 +44,25 @@ def try_integer_recipes(
             < _SAME_SPEED * good[0].speedup.value
         ):
             continue
+        if trials and not good and _is_hopeless(recipe, trials[-1]):
+            continue
         # Where a recipe gained no speed, one that does a part of the same cannot.
         slow = [trial.recipe for trial in trials if target.timed_on_host and not is_faster(trial)]
         if any(_is_part_of(recipe, other) for other in slow):
             continue
         if trial := attempt(recipe):
             trials.append(trial)
+            if trial.verdict.has_margin and not target.timed_on_host:
+                break
     return trials
+
+
+def is_worth_measuring(trials: Sequence[Trial], target: Target) -> bool:
+    """The last trial was not accurate enough, but a more careful one might yet win."""
+    if not trials or any(trial.verdict.has_margin for trial in trials):
+        return False
+    last = trials[-1]
+    return not target.timed_on_host or (is_faster(last) and last.verdict.accuracy.sqnr_db > _LOST_DB)
 
 
 def try_storage_recipes(
@@ -116,7 +129,8 @@ def choose(trials: Sequence[Trial], target: Target) -> Trial:
         ]
     good = [trial for trial in passing if trial.verdict.has_margin]
     if not good:
-        return max(passing or trials, key=accuracy)
+        best = max(passing or trials, key=accuracy)
+        return next((trial for trial in passing if accuracy(trial) > accuracy(best) - _SAME_DB), best)
     if not target.timed_on_host:
         return good[0]
     fastest = max(trial.speedup.value for trial in good)
@@ -138,6 +152,12 @@ def _is_storage(trial: Trial) -> bool:
 
 def is_faster(trial: Trial) -> bool:
     return trial.gain >= WORTH_ROUNDING
+
+
+def _is_hopeless(recipe: Recipe, failed: Trial) -> bool:
+    """It removes too little of the error that the last trial had."""
+    needed = 10 ** ((failed.verdict.accuracy.sqnr_db - _HOPEFUL_DB) / 10)
+    return not failed.verdict.passed and recipe.error_left > failed.recipe.error_left * needed
 
 
 def _is_part_of(recipe: Recipe, other: Recipe) -> bool:

@@ -38,7 +38,7 @@ class MomentRecorder:
         self._pending.append(rows)
         count = sum(map(len, self._pending))
         # A product over few rows costs little more than adding it up, so rows wait for more.
-        if count >= min(_ROWS_PER_PRODUCT, 4 * rows.shape[-1]):
+        if count >= min(_ROWS_PER_PRODUCT, rows.shape[-1]):
             self._flush()
 
     def _flush(self) -> None:

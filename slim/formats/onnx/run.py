@@ -52,6 +52,8 @@ class OnnxRunner:
         settings = ort.SessionOptions()
         settings.intra_op_num_threads = options.threads
         settings.log_severity_level = 4
+        # A planned block would come on top of the buffers that the taps keep.
+        settings.enable_mem_pattern = not options.taps
         # Workers that spin after a run would slow down the session that is timed next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         _seed_random_ops(proto)

@@ -23,7 +23,7 @@ Refine = Callable[[Mapping[str, float], Callable[[list[str]], Recipe]], Mapping[
 
 SPARE_SHARES = {4: (0.0, 0.1, 0.25, 0.5), 8: (0.045, 0.2, 0.5), 16: (0.0,)}
 """By narrowest width: bytes for wider weights, as a share of the smallest model's, in the order tried."""
-_SMOOTHING = (0.03, 0.25)
+_SMOOTHING = (0.025, 0.25)
 _SMALLEST_DYNAMIC = 4096
 """A smaller matrix is multiplied in float as quickly as its input is quantized."""
 _MINOR_SHARE = 0.15

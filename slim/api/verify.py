@@ -111,4 +111,4 @@ def _failures(found: Comparison, max_drop: float | None, min_sqnr: float | None)
         if not drop[0] <= max_drop:
             yield f"{drop[1]} (--max-drop {max_drop:g})"
     if min_sqnr is not None:
-        yield from guard.sqnr_failures(found.accuracy, min_sqnr)
+        yield from guard.sqnr_failures(found.accuracy.outputs, min_sqnr)

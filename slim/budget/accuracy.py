@@ -57,7 +57,7 @@ def accuracy_verdicts(
                 "max_drop", "no output is a classifier's or a language model's; limit min_sqnr instead"
             )
     if (floor := limits.min_sqnr) is not None:
-        failures = list(sqnr_failures(accuracy, floor))
+        failures = list(sqnr_failures(accuracy.outputs, floor))
         yield judge(
             "min_sqnr",
             not failures,

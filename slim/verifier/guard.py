@@ -1,8 +1,8 @@
 """Holds a comparison to --max-drop and --min-sqnr."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from slim.verifier.accuracy import Accuracy
+from slim.verifier.accuracy import Accuracy, OutputAccuracy
 from slim.verifier.metric import MetricScore
 
 _RUINED_CHANNEL_DB = 10.0
@@ -27,9 +27,9 @@ def measured_drop(accuracy: Accuracy, metric: MetricScore | None = None) -> tupl
     return round(lost, 9), what.format(lost)
 
 
-def sqnr_failures(accuracy: Accuracy, limit: float) -> Iterator[str]:
+def sqnr_failures(outputs: Iterable[OutputAccuracy], limit: float) -> Iterator[str]:
     floor = min(_RUINED_CHANNEL_DB, limit - _CHANNEL_ALLOWANCE_DB)
-    for output in accuracy.outputs:
+    for output in outputs:
         if not output.sqnr_db >= limit:
             yield f"output {output.name!r} reaches {output.sqnr_db:.1f} dB, under {limit:g} dB"
         elif output.worst_channel_sqnr_db < floor:

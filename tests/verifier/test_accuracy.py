@@ -64,7 +64,7 @@ def test_scores_that_are_lost_beside_large_boxes_are_found(axis):
     assert output.sqnr_db > 60
     assert (output.worst_channel, output.channel_axis) == (4, axis)
     assert output.worst_channel_sqnr_db == pytest.approx(0)
-    assert list(sqnr_failures(found, 20)) == ["channel 4 of output 'y' reaches 0.0 dB, under 10 dB"]
+    assert list(sqnr_failures(found.outputs, 20)) == ["channel 4 of output 'y' reaches 0.0 dB, under 10 dB"]
 
 
 def test_channels_with_nothing_to_lose_are_not_blamed():

@@ -9,6 +9,7 @@ from slim.graph import Array
 from slim.samples.records import Samples
 from slim.verifier import decisions
 from slim.verifier.accuracy import Accuracy, OutputAccuracy, compare
+from slim.verifier.guard import sqnr_failures
 from slim.verifier.metric import Metric, MetricScore, metric_score
 from slim.verifier.outputs import Outputs
 
@@ -16,7 +17,6 @@ DEFAULT_MAX_DROP = 1.0
 _INT4_PERPLEXITY_RISE = 8.0
 """In percent. It costs a language model about one point of next-token accuracy."""
 _LEAST_DB = 18.0
-_LEAST_CHANNEL_DB = 10.0
 _PROBABILITY_ALLOWANCE_DB = 8.0
 """Softmax magnifies errors, so probabilities show less SQNR than logits of the same quality."""
 _AMPLE_CHANNEL_DB = 23.0
@@ -111,12 +111,7 @@ def _signal_failures(
 ) -> Iterator[str]:
     allowance = _PROBABILITY_ALLOWANCE_DB if are_probabilities else 0
     least = min_sqnr if min_sqnr is not None else -np.inf if has_own_judge else _LEAST_DB - allowance
-    least_channel = min(_LEAST_CHANNEL_DB - allowance, least - 8)
-    if output.sqnr_db < least:
-        yield f"output {output.name!r} reaches {output.sqnr_db:.1f} dB, under {least:g} dB"
-    elif output.worst_channel_sqnr_db < least_channel:
-        reached = f"{output.worst_channel_sqnr_db:.1f} dB, under {least_channel:g} dB"
-        yield f"channel {output.worst_channel} of output {output.name!r} reaches {reached}"
+    return sqnr_failures([output], least)
 
 
 def _has_margin(

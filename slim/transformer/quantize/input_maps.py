@@ -1,7 +1,6 @@
 """Which layers of a model get a map on their input, given the time that may be spent on maps."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from slim.graph import InputMap, Target, View
 from slim.numerics.knapsack import spend
@@ -10,9 +9,6 @@ from slim.transformer.quantize.calibrate import Calibration
 from slim.transformer.quantize.regions import last_layers
 from slim.transformer.quantize.smooth import Smoothing, outlier_bypass, smoothings
 from slim.transformer.quantize.weights import Weight
-
-_LAST_LAYER_WEIGHT = 20.0
-"""A sole last layer's error reaches the outputs whole; others each add a little to a residual stream."""
 
 
 class InputMaps:
@@ -55,8 +51,7 @@ class InputMaps:
         if key not in self._options:
             may_shift = all(has_free_bias(weight, self._view, True) for weight in weights)
             found = smoothings(weights, self._channels[source], may_shift)
-            is_last = any(weight.products[0].name in self._last for weight in weights)
-            factor = max(_LAST_LAYER_WEIGHT / len(self._last) ** 2, 1) if is_last else 1
-            usable = found if self._may_map else found[:1]
-            self._options[key] = [replace(each, error=each.error * factor) for each in usable]
+            # A sole last layer's error reaches the outputs whole, so it gets its best map whatever the cost.
+            is_last = {weight.products[0].name for weight in weights} == self._last
+            self._options[key] = found[:1] if not self._may_map else found[-1:] if is_last else found
         return self._options[key]

@@ -43,7 +43,7 @@ def onnxruntime(model: str, samples: Samples, output: str, tuned: bool) -> None:
         quantization.quantize_static(model, output, Reader(), activation_type=unsigned, **options)
 
 
-def onnxruntime_int4(model: str, samples: Samples, output: str, ops: tuple[str, ...]) -> None:
+def onnxruntime_int4(model: str, samples: Samples, output: str, whole: bool) -> None:
     """Symmetric blocks of 32. It skips Gemm, so each becomes a MatMul and an Add first."""
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
@@ -59,7 +59,9 @@ def onnxruntime_int4(model: str, samples: Samples, output: str, ops: tuple[str, 
     proto.graph.ClearField("node")
     proto.graph.node.extend(nodes)
     proto = onnx.version_converter.convert_version(proto, 21)
-    options = {"block_size": 32, "is_symmetric": True, "op_types_to_quantize": ops}
+    head = next(node.name for node in reversed(proto.graph.node) if node.op_type == "MatMul")
+    options = {"block_size": 32, "is_symmetric": True}
+    options |= {"op_types_to_quantize": ("MatMul", "Gather")} if whole else {"nodes_to_exclude": [head]}
     quantizer = MatMulNBitsQuantizer(proto, **options)
     quantizer.process()
     quantizer.model.save_model_to_file(output)
@@ -88,8 +90,8 @@ PEERS = {
     "nncf-tuned": partial(nncf, tuned=True),
 }
 INT4_PEERS = {
-    "ort-int4": partial(onnxruntime_int4, ops=("MatMul",)),
-    "ort-int4-tables": partial(onnxruntime_int4, ops=("MatMul", "Gather")),
+    "ort-int4": partial(onnxruntime_int4, whole=True),
+    "ort-int4-blocks": partial(onnxruntime_int4, whole=False),
 }
 
 

@@ -22,7 +22,8 @@ class Probe:
         self, estimates: Mapping[str, float], alone: Callable[[list[str]], Recipe]
     ) -> Mapping[str, float]:
         """The estimates, scaled to what each run of neighbours causes when it is rounded `alone`."""
-        names, measured = list(estimates), {}
+        names = list(estimates)
+        measured: dict[str, float] = {}
         runs = min(len(names), _MOST_RUNS, _MOST_BYTES // self.model_bytes)
         for run in progress.track(range(runs if runs > 1 else 0), "Finding the sensitive layers"):
             part = names[run * len(names) // runs : (run + 1) * len(names) // runs]

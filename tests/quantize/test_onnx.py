@@ -158,3 +158,9 @@ def test_an_output_that_is_always_empty_is_no_obstacle(tmp_path):
     net = mlp((128, 128))
     net.output(net.node("Slice", "y", [0], [0], [1]))
     assert slim.quantize(net.save(tmp_path / "model.onnx"), target="gpu").passed
+
+
+def test_a_model_that_draws_noise_is_compared_on_the_same_draws(tmp_path):
+    net = mlp((128, 128))
+    net.output(net.node("Add", "y", net.node("RandomNormalLike", "y")))
+    assert slim.quantize(net.save(tmp_path / "model.onnx"), target="gpu").accuracy.sqnr_db > 30

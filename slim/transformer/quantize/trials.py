@@ -1,6 +1,7 @@
 """Trying a plan for real: lowered, loaded by the runtime, run on held-out samples and timed."""
 
 import functools
+import itertools
 import pickle
 import sys
 import time
@@ -77,11 +78,12 @@ class Bench:
         is_large = bytes_on_disk(original) > LARGE_BYTES
         runner = original.runner(RunOptions())
         # Whatever is wrong with the model or the data shows here, before any other work.
-        runner.run(stored_feeds(original.inputs, self.timed_feeds))
+        batches = run_samples(original, runner, samples)
+        first = next(batches)
         timed = runner if baseline is original else baseline.runner(RunOptions())
 
         def record() -> _Original:
-            outputs = Recording(run_samples(original, runner, samples))
+            outputs = Recording(itertools.chain([first], batches))
             call = functools.partial(timed.run, stored_feeds(baseline.inputs, self.timed_feeds))
             if is_large:
                 return _Original(outputs, timed.runtime, [], _timed([call]))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -17,12 +16,13 @@ from slim.formats.open import MODEL_SUFFIXES, open_model
 from slim.graph import Model, Selection
 from slim.samples.load import load_samples, portable
 from slim.samples.records import DataSource, Preprocessing, Samples
-from slim.samples.user_code import file_of
+from slim.samples.user_code import files_named
 from slim.system import isolation
 from slim.system.output import check_writable, staged
 from slim.transformer.prune import Simplified, simplify
 from slim.transformer.prune.confirm import Confirmation, UnverifiableError, blaming_damage, confirm
 from slim.transformer.prune.records import Footprint, Pruned, Step
+from slim.transformer.signatures import lost_signatures
 
 _MAX_SAMPLES = 16
 _FROZEN_ON_WRITING = ("savedmodel", "keras")
@@ -88,7 +88,7 @@ def _prune(job: _Job) -> Pruned:
     original = open_model(job.path, job.selection)
     out = job.out or _default_output(original)
     _check_suffix(original, out)
-    data_files = [file_of(os.fspath(job.data))] if isinstance(job.data, str | os.PathLike) else []
+    data_files = files_named(job.data)
     check_writable(out, [*original.files, *data_files])
     with blaming_damage(original, job.selection):
         return _prune_opened(original, out, job)
@@ -159,7 +159,7 @@ def _write(
             kernels_added=tuple(sorted(after.ops.keys() - before.ops.keys())),
             checks=checks,
             failure=failure,
-            notes=(*(samples.notes if samples else ()), *_lost_signatures(original, written)),
+            notes=(*(samples.notes if samples else ()), *lost_signatures(original, written)),
         )
         if failure and not job.force:
             raise GuardError(_refusal(job, failure), replace(result, output=None))
@@ -178,11 +178,6 @@ def _confirm_signatures(
     for name in written.signatures[1:]:
         other = original.with_signature(name)
         yield confirm(other, written.with_signature(name), None, Selection())
-
-
-def _lost_signatures(original: Model, written: Model) -> Iterator[str]:
-    if lost := [name for name in original.signatures[1:] if name not in written.signatures]:
-        yield f"The result holds {original.signatures[0]} only; choose {' or '.join(lost)} with --signature."
 
 
 def _suffix(model: Model) -> str:

@@ -14,9 +14,10 @@ from slim.samples.records import DataSource, Preprocessing
 from slim.system import isolation
 from slim.system.units import parse_bytes
 from slim.transformer.quantize.records import Quantized
+from slim.transformer.quantize.widths import TYPE_NAMES
 from slim.verifier.metric import MetricSource
 
-_BITS = {"int4": 4, "int8": 8, "float16": 16}
+_BITS = {name: bits for bits, name in TYPE_NAMES.items()}
 
 
 def quantize(

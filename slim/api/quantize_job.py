@@ -12,7 +12,7 @@ from slim.graph import Model, Selection
 from slim.samples.load import load_samples
 from slim.samples.records import DataSource, Preprocessing, Samples
 from slim.samples.synthetic import synthetic_samples
-from slim.samples.user_code import file_of
+from slim.samples.user_code import files_named
 from slim.system.output import check_writable, staged
 from slim.transformer.prune import simplify
 from slim.transformer.prune.confirm import blaming_damage
@@ -21,6 +21,7 @@ from slim.transformer.quantize.guard import Guard
 from slim.transformer.quantize.pipeline import Outcome, Request, quantize_model, refuse_if_weightless
 from slim.transformer.quantize.records import Quantized
 from slim.transformer.quantize.trials import Bench
+from slim.transformer.quantize.widths import TYPE_NAMES
 from slim.verifier.metric import MetricSource, load_metric
 from slim.verifier.outputs import stored_feeds
 
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 _SYNTHETIC_SAMPLES = 8
 _SUFFIXES = {"onnx": ".onnx", "tflite": ".tflite", "graphdef": ".pb"}
-_INFIXES = {4: "int4", 8: "int8", 16: "float16"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Job:
 
     def _quantize(self, original: Model) -> Quantized:
         out = self.out or self._default_output(original)
-        inputs = [*original.files, *filter(None, map(_file_of, (self.data, self.eval_data, self.metric)))]
+        inputs = [*original.files, *files_named(self.data, self.eval_data, self.metric)]
         check_writable(out, inputs)
         converts = self._converts(original, out)
         calibration, held_out = self._samples(original)
@@ -106,7 +106,7 @@ class Job:
             path = path.absolute().parent
         converts = model.format == "graphdef" and self._needs_tflite()
         suffix = ".tflite" if converts else _SUFFIXES.get(model.format, ".tflite")
-        infix = _INFIXES[self.bits] if self.max_bytes is None else "mixed"
+        infix = TYPE_NAMES[self.bits] if self.max_bytes is None else "mixed"
         return path.with_name(f"{path.name if path.is_dir() else path.stem}.{infix}{suffix}")
 
     def _converts(self, model: Model, out: Path) -> bool:
@@ -131,7 +131,7 @@ class Job:
             raise InputError("an integer-only model cannot be float16; use --int8")
         if self.max_bytes is None and self.bits not in request.target.weight_bits:
             where = f"{model.format} on target {request.target.name}"
-            raise InputError(f"{where} has no {_INFIXES[self.bits]} weights; use --int8")
+            raise InputError(f"{where} has no {TYPE_NAMES[self.bits]} weights; use --int8")
 
     def _samples(self, model: Model) -> tuple[Samples | None, Samples]:
         """To calibrate on, and to verify with."""
@@ -185,10 +185,6 @@ def _write_c_array(model: Path) -> Path:
     path = model.with_name(f"{model.stem}.cc" if model.suffix != ".cc" else f"{model.name}.cc")
     path.write_text(c_array.source(model.read_bytes(), model.stem))
     return path
-
-
-def _file_of(source: object) -> Path | None:
-    return file_of(source) if isinstance(source, str | Path) else None
 
 
 def _is_same(first: DataSource | None, second: DataSource | None) -> bool:

@@ -1,6 +1,7 @@
 """Functions that the user names as file.py:function."""
 
 import contextlib
+import os
 import runpy
 import sys
 import traceback
@@ -17,6 +18,11 @@ def names_function(reference: object) -> bool:
 
 def file_of(reference: str | Path) -> Path:
     return Path(str(reference).rpartition(":")[0] if names_function(reference) else reference)
+
+
+def files_named(*sources: object) -> list[Path]:
+    """The files behind those of the sources that are paths or file.py:function."""
+    return [file_of(os.fspath(source)) for source in sources if isinstance(source, str | os.PathLike)]
 
 
 def load_function(reference: str | Path) -> Callable[..., Any]:

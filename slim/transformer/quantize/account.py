@@ -7,9 +7,9 @@ from slim.transformer.quantize import search
 from slim.transformer.quantize.pipeline import Outcome, Request
 from slim.transformer.quantize.records import Attempt, Decision
 from slim.transformer.quantize.weights import Weight
+from slim.transformer.quantize.widths import TYPE_NAMES
 from slim.verifier.accuracy import decibels
 
-_TYPES = {4: "int4", 8: "int8", 16: "float16"}
 _LARGE_BYTES = 4096
 
 
@@ -46,7 +46,7 @@ def _decision(weight: Weight, outcome: Outcome, request: Request) -> Decision:
         reason = _why_wider(weight, outcome, request) if is_wider else _why_float(node, outcome, request)
     sqnr = None if error is None else decibels(1, error)
     size = weight.size * bits // 8 if bits else weight.bytes
-    stored_as = _TYPES.get(bits or 0, weight.dtype)
+    stored_as = TYPE_NAMES.get(bits or 0, weight.dtype)
     return Decision(node.name, node.op, weight.name, mode, activation_bits, stored_as, size, sqnr, reason)
 
 

@@ -16,7 +16,7 @@ from slim.transformer.quantize.regions import (
     worthwhile_region,
 )
 from slim.transformer.quantize.weights import Weight
-from slim.transformer.quantize.widths import Width, allocate, smallest_bytes
+from slim.transformer.quantize.widths import TYPE_NAMES, Width, allocate, smallest_bytes
 
 Refine = Callable[[Mapping[str, float], Callable[[list[str]], Recipe]], Mapping[str, float]]
 """From estimated errors, and the recipe that rounds some of their owners alone, to better errors."""
@@ -212,8 +212,7 @@ def _touching(tensors: set[str], freedom: Freedom) -> frozenset[str]:
 def storage_recipe(widths: Mapping[str, list[Width]], spare_bytes: float) -> Recipe:
     """Small weights and float compute: the floor that works on every model."""
     bits = allocate(widths, spare_bytes)
-    names = {4: "int4", 8: "int8", 16: "float16"}
-    return Recipe(" + ".join(names[width] for width in sorted(set(bits.values()))) + " weights", bits)
+    return Recipe(" + ".join(TYPE_NAMES[width] for width in sorted(set(bits.values()))) + " weights", bits)
 
 
 def _recipe(

@@ -11,6 +11,7 @@ from slim.transformer.quantize import account, search
 from slim.transformer.quantize.pipeline import Outcome, Request
 from slim.transformer.quantize.records import Quantized
 from slim.transformer.quantize.trials import Bench
+from slim.transformer.signatures import lost_signatures
 from slim.verifier import host
 from slim.verifier.comparison import bytes_on_disk, model_figures
 from slim.verifier.outputs import stored_feeds
@@ -103,6 +104,5 @@ def _notes(original: Model, written: Model, request: Request, outcome: Outcome) 
         yield "Weights are widened on loading: the file is smaller, but memory and speed are as in float."
     if not outcome.is_calibrated and request.bits != 16:
         yield "With --data, the result is more accurate and can often be faster."
-    if lost := [name for name in original.signatures[1:] if name not in written.signatures]:
-        yield f"The result holds {original.signatures[0]} only; choose {' or '.join(lost)} with --signature."
+    yield from lost_signatures(original, written)
     yield from (f"The runtime refused the plan {refusal}" for refusal in outcome.refusals)

@@ -11,6 +11,7 @@ from slim.transformer.quantize.fit import BLOCK_SIZE
 from slim.transformer.quantize.weights import Weight
 
 KEPT = 32
+TYPE_NAMES = {4: "int4", 8: "int8", 16: "float16"}
 _INT4_ERROR = 8e-3
 """Relative squared error of bell-shaped values in blocks of 32."""
 _FLOAT16_ERROR = 4e-8
